@@ -30,6 +30,7 @@ def variables(bench: Bench, cell: Cell, stack: Stack) -> dict[str, str]:
         "CC": f"{toolchain.triple(cell.arch)}-gcc",
         "CXX": f"{toolchain.triple(cell.arch)}-g++",
         "DS_ACCELERATOR": "cpu" if cell.cuda == "cpu" else "cuda",
+        "LD_RUN_PATH": str(prefixes["gcc"] / "lib"),  # The system's libstdc++ may be too old.
         "MAX_JOBS": str(len(os.sched_getaffinity(0))),
     }
     homes = [prefixes["libraries"]] if "libraries" in prefixes else []

@@ -23,8 +23,6 @@ from .sources import includes_torch, own_code
 
 CPU_PROBE = f"{BINARY_PACKAGE}/libcpu_probe.so"
 
-_SPECS = "obj/gcc.specs"
-
 
 class Graph:
     def __init__(self, layout: Layout, machine: Machine, keys: Keys) -> None:
@@ -36,15 +34,11 @@ class Graph:
         self._objects: dict[str, int] = {}
         self._write_rules()
 
-    def __str__(self) -> str:
+    def finish(self) -> str:
         # ninja starts steps in this order. With the long ones first, the cores finish together.
-        text = io.StringIO()
-        ninja = ninja_syntax.Writer(text)
-        # The project's folder is new each time. What has changed is for ccache to tell.
-        ninja.rule("compile", '"$$PYTHON" -I -S compile_object.py $out.json', "$out")
         for output in sorted(self._objects, key=self._objects.__getitem__, reverse=True):
-            ninja.build(output, "compile", f"{output}.json")
-        return text.getvalue() + self._text.getvalue()
+            self._ninja.build(output, "compile", f"{output}.json")
+        return self._text.getvalue()
 
     def add(self, extension: Extension, fix: Fix) -> Op:
         """Add an op: once, or with SIMD kernels once for each instruction set that it works on."""
@@ -74,7 +68,7 @@ class Graph:
                 "link",
                 # Of an inline function in several objects, the linker keeps the first.
                 [*(self._object(unit, extension, name, cpu) for unit in kernels), *shared],
-                implicit=[_SPECS, *(f"{RUNTIME}/{name}" for name in old_runtime.LIBRARIES)],
+                implicit=[f"{RUNTIME}/{name}" for name in old_runtime.LIBRARIES],
                 variables={
                     "flags": _join(flags.link_flags(extension, self._layout)),
                     "label": _join([extension.name, name]),
@@ -99,16 +93,16 @@ class Graph:
         plain = [[compiler, *own, "-c", one.path] for own, one in zip(each, unit, strict=True)]
         path = shortcuts.merge(unit, extension, layout) if unit[1:] else unit[0].path
         code = "\n".join(own_code(source, extension, layout) for source in unit)
-        lean = shortcuts.lean_headers(code)
+        lean, needs_torch = shortcuts.lean_headers(code), includes_torch(code)
         # The longest has the op's name, if any file needs it.
         quick = [[compiler, *lean, *max(each, key=len), "-c", path]]
         name = PurePosixPath(path)
         output = f"obj/{re.sub(r'[^A-Za-z0-9_]', '_', name.stem)}-{digest(plain)[:12]}.o"
         return self._compile(
             output,
-            weight=2 * includes_torch(code) + 2 * is_cuda - (shortcuts.NO_OPERATORS in lean),
+            weight=2 * needs_torch + 2 * is_cuda - (shortcuts.NO_OPERATORS in lean),
             label=name.name if is_cuda else f"{name.name} {variant}",
-            key=self._keys.of(is_cuda, includes_torch(code)),
+            key=self._keys.of(is_cuda, needs_torch),
             ways=[quick] if quick == plain else [quick, plain],
             combine=[compiler, "-r", "-nostdlib"],
         )
@@ -123,16 +117,15 @@ class Graph:
 
     def _write_rules(self) -> None:
         gcc, cxx = self._layout.tool("gcc"), self._layout.tool("g++")
-        # conda-forge's gcc adds an RPATH into the toolchain. Its built-in specs do not.
-        self._ninja.rule("specs", f"{gcc} -dumpspecs > $out", "prepared the linker")
-        shared = f"-specs={_SPECS} -shared -s -Wl,-z,noexecstack -o $out $in $flags"
+        # The project's folder is new each time. What has changed is for ccache to tell.
+        self._ninja.rule("compile", '"$$PYTHON" -I -S compile_object.py $out.json', "$out")
+        shared = "-shared -s -Wl,-z,noexecstack -o $out $in $flags"
         self._ninja.rule("link", f"{cxx} {shared}", "linked $label")
         self._ninja.rule("probe", f"{gcc} {shared}", "linked the CPU probe")
         versioned = "-Wl,--version-script=$out.map,-soname,$name"
         self._ninja.rule(
             "stub", f"{gcc} -shared -nostdlib {versioned} -o $out $in", "prepared $name"
         )
-        self._ninja.build(_SPECS, "specs")
         for name in old_runtime.LIBRARIES:
             stub = f"{RUNTIME}/{name}"
             self._ninja.build(stub, "stub", f"{stub}.s", variables={"name": name})
@@ -142,7 +135,7 @@ class Graph:
             key=self._keys.of(is_cuda=False, includes_torch=False),
             ways=[[[gcc, "-O2", "-fPIC", "-c", f"{NATIVE}/cpu_probe.c"]]],
         )
-        self._ninja.build(f"{PAYLOAD}/{CPU_PROBE}", "probe", probe, implicit=[_SPECS])
+        self._ninja.build(f"{PAYLOAD}/{CPU_PROBE}", "probe", probe)
 
 
 def _join(words: Iterable[str]) -> str:

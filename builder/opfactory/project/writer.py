@@ -108,7 +108,7 @@ def write(
     }
     old_runtime.write_sources(layout, Policy.of(target.glibc, cell.arch))
     (root / "wheel.json").write_text(json.dumps(wheel, indent=1))
-    (root / "build.ninja").write_text(str(graph))
+    (root / "build.ninja").write_text(graph.finish())
     (root / "pyproject.toml").write_text(_PYPROJECT)
     for module in (cell_backend, compile_object, wheelfile):
         shutil.copy(str(module.__file__), root)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,21 +31,13 @@ def install(job: Job, label: str, specs: Sequence[str], arch: str | None = None)
                 f"cannot install {label} ({', '.join(specs)}) for {subdir} from conda-forge:\n"
                 f"  {error}\nCheck the network, and the versions in recipes/."
             ) from error
-        _quote_in_gcc_specs(path)
+        # To gcc's built-in specs, conda's add an RPATH into the prefix, and do not quote it.
+        for added in path.glob("lib/gcc/*/*/specs"):
+            added.unlink()
         return installed
 
     name = f"{label.lower().replace(' ', '-')}-{subdir}-{digest(specs)[:12]}"
     return pinned.download(job, "toolchains", name, f"{label} from conda-forge", fill)
-
-
-def _quote_in_gcc_specs(prefix: Path) -> None:
-    """conda writes the prefix there as it is, and gcc would split it at a space when it links."""
-    plain = os.fsencode(prefix)
-    quoted = re.sub(rb"[ \t%|]", rb"\\\g<0>", plain)
-    for path in prefix.glob("lib/gcc/*/*/specs") if quoted != plain else ():
-        text = path.read_bytes()
-        path.unlink()  # It may be a hard link into the package cache.
-        path.write_bytes(text.replace(plain, quoted))
 
 
 def licences(prefix: Download, package: str) -> dict[str, bytes]:
