@@ -51,7 +51,7 @@ class S3Store:
         return []
 
     def create(self, path: str, data: bytes) -> bool:
-        while not self._put(path, data, None):
+        while not self._put(path, data, None, "max-age=86400"):
             # A write that collides with another may be refused though neither succeeds.
             if self._get(path).etag:
                 return False
@@ -65,7 +65,8 @@ class S3Store:
             new = change(old)
             if new == old:
                 break
-            self._put(path, new, etag)
+            # uv would otherwise keep a page for minutes, and so miss a new wheel or a yank.
+            self._put(path, new, etag, "no-cache")
         # A bucket that is not a website serves `simple/name/` only from a key of that very name.
         folder = path.removesuffix("index.html")
         if folder != path and folder:
@@ -89,11 +90,9 @@ class S3Store:
                 raise
             return _Object(answer["ETag"], sync(self._files.loop, answer["Body"].read))
 
-    def _put(self, path: str, data: bytes, etag: str | None) -> bool:
+    def _put(self, path: str, data: bytes, etag: str | None, caching: str) -> bool:
         """Write, unless the object is no longer the one with that tag, or no longer absent."""
         kind = "text/html" if path.endswith("/") else mimetypes.guess_type(path)[0]
-        # Without this, uv keeps a page for minutes, and so misses a new wheel or a yank.
-        caching = "max-age=86400" if path.endswith((".whl", ".tar.gz")) else "no-cache"
         condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
         with self._explained():
             try:

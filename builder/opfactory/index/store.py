@@ -22,7 +22,7 @@ class Store(Protocol):
     def names(self, folder: str) -> list[str]: ...
 
     def create(self, path: str, data: bytes) -> bool:
-        """Write a file unless it exists. Of several writers, exactly one gets True."""
+        """Write a file that never changes, unless it exists. Exactly one writer gets True."""
 
     def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
         """Replace a file by ``change(its contents)``, with no other update in between."""
