@@ -49,8 +49,8 @@ def cpu(bench: Bench) -> Iterator[Row]:
         "none, in 20 s",
         not shared.compiled and shared.seconds < 20,
     )
-    mine, its = _megabytes(cold.wheel, theirs, cell)
-    yield Row("wheel, against their ops without -g", f"{mine:.2f} MB against {its:.2f} MB")
+    sizes = _megabytes(cold.wheel, theirs, cell)
+    yield Row.ratio("wheel, against their ops without -g", *sizes, 5, "MB")
 
 
 def size(bench: Bench) -> Iterator[Row]:

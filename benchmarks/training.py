@@ -8,7 +8,7 @@ import socket
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -36,7 +36,7 @@ class Machine:
     def probe(self, name: str, *arguments: str, launcher: Sequence[str] = ()) -> dict[str, float]:
         command = [str(self.python), *launcher, str(_PROBES / f"{name}.py"), *arguments]
         output = self.bench.job.log.run(name, command, env=self.variables, cwd=self.bench.folder)
-        return dict(json.loads(output.rpartition("RESULT ")[2].splitlines()[0]))
+        return dict(_result(output.splitlines()))
 
     def first_load(self) -> float:
         return self.probe("first_load")["seconds"]
@@ -105,7 +105,7 @@ def _kernels(*machines: Machine) -> Iterator[Row]:
     for _ in range(_PAIRS):
         with contextlib.ExitStack() as stack:
             probes = [stack.enter_context(machine.kernels()) for machine in machines]
-            names, _same = map(_answer, probes)
+            names, _same = (_result(probe.stdout or ()) for probe in probes)
             for name in names:
                 for _ in range(_TURNS):
                     turns.setdefault(name, []).append([_ask(probe, name) for probe in probes])
@@ -119,14 +119,14 @@ def _kernels(*machines: Machine) -> Iterator[Row]:
 def _ask(probe: subprocess.Popen[str], name: str) -> float:
     time.sleep(0.02)  # The other's OpenMP threads spin for a while.
     print(name, file=probe.stdin, flush=True)
-    return float(_answer(probe))
+    return float(_result(probe.stdout or ()))
 
 
-def _answer(probe: subprocess.Popen[str]) -> Any:
-    for line in probe.stdout or ():
+def _result(lines: Iterable[str]) -> Any:
+    for line in lines:
         if "RESULT " in line:
             return json.loads(line.rpartition("RESULT ")[2])
-    raise SystemExit("the probe of the kernels ended early")
+    raise SystemExit("a probe ended with no result")
 
 
 def _machine(bench: Bench, stack: Stack, variables: dict[str, str], wheels: list[Path]) -> Machine:
