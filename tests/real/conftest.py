@@ -41,11 +41,17 @@ def repository(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def new_build(tmp_path_factory):
-    """Return a function that installs the factory on a machine whose own toolchain is broken."""
-    broken = tmp_path_factory.mktemp("broken-toolchain")
+def broken(tmp_path_factory):
+    """A folder of compilers that fail."""
+    folder = tmp_path_factory.mktemp("broken-toolchain")
     for name in ("cc", "c++", "gcc", "g++", "as", "ld", "strip", "nvcc", "ninja"):
-        (broken / name).symlink_to(tools.need("false"))
+        (folder / name).symlink_to(tools.need("false"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def new_build(broken, tmp_path_factory):
+    """Return a function that installs the factory on a machine whose own toolchain is broken."""
     variables = {
         "PATH": f"{broken}{os.pathsep}{os.environ['PATH']}",
         **dict.fromkeys(["CC", "CXX", "CUDA_HOME"], broken / "cc"),
@@ -77,12 +83,12 @@ def trainer(quick, job, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def no_qemu(tmp_path_factory):
+def no_qemu(broken, tmp_path_factory):
     """Variables that spare a build its slowest check, which other tests cover."""
     folder = tmp_path_factory.mktemp("path")
     for name in ("bash", "git", "sh", "mount"):
         (folder / name).symlink_to(tools.need(name))
-    return {"PATH": str(folder)}
+    return {"PATH": f"{broken}{os.pathsep}{folder}"}
 
 
 @pytest.fixture
