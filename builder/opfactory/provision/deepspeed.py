@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..cache import digest, file_sha256
 from ..cell import Checkout, GitRevision, Origin
@@ -25,6 +26,10 @@ from ..runtime.environment import op_source_fingerprint
 from ..runtime.urls import redact
 from . import pinned, pip
 from .torch import setuptools_requirement
+
+# Filters came in Python 3.10.12 and 3.11.4. Debian 12 has 3.11.2.
+if not TYPE_CHECKING and not hasattr(tarfile, "data_filter"):
+    from backports import tarfile
 
 _NOT_SOURCE = {".git", "__pycache__", "build", "dist", "docs", "blogs", "tests", ".venv"}
 
