@@ -27,16 +27,15 @@ class Build:
 
 
 @pytest.fixture(scope="session")
-def repository(tmp_path_factory):
-    """A git repository of the working tree as it is now."""
-    folder = tmp_path_factory.mktemp("repository")
+def tree(tmp_path_factory):
+    """A copy of the factory's source as it is now."""
+    folder = tmp_path_factory.mktemp("tree")
     for name in ("builder", "recipes", "docker"):
         if (tools.REPOSITORY / name).exists():
             ignore = shutil.ignore_patterns("__pycache__")
             shutil.copytree(tools.REPOSITORY / name, folder / name, symlinks=True, ignore=ignore)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(tools.REPOSITORY / name, folder)
-    real.commit_all(folder)
     return folder
 
 
@@ -69,10 +68,10 @@ def new_build(broken, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def quick(new_build, repository, tmp_path_factory):
+def quick(new_build, tree, tmp_path_factory):
     """The quick cell, built by a factory that was installed from its wheel."""
     folder = tmp_path_factory.mktemp("factory-wheel")
-    tools.run(sys.executable, "-m", "build", "--outdir", folder, repository)
+    tools.run(sys.executable, "-m", "build", "--outdir", folder, tree)
     return new_build(next(folder.glob("*.whl")))
 
 
@@ -86,8 +85,8 @@ def trainer(quick, job, tmp_path_factory):
 def no_qemu(broken, tmp_path_factory):
     """Variables that spare a build its slowest check, which other tests cover."""
     folder = tmp_path_factory.mktemp("path")
-    for name in ("bash", "git", "sh", "mount"):
-        (folder / name).symlink_to(tools.need(name))
+    for found in filter(None, map(shutil.which, ("bash", "git", "sh", "mount"))):
+        (folder / Path(found).name).symlink_to(found)
     return {"PATH": f"{broken}{os.pathsep}{folder}"}
 
 

@@ -4,7 +4,10 @@ import re
 import shutil
 import sys
 
+import pytest
+
 from opfactory.cell import host_arch
+from opfactory.provision import conda
 from opfactory.runtime.wheelfile import read_wheel
 from opfactory.verify import OpenWheel
 from support import real, standins, tools
@@ -61,10 +64,25 @@ def test_other_inputs_under_a_published_revision_are_refused(quick, tmp_path):
     assert quick.wheel.read_bytes() == before
 
 
-def test_the_factory_from_a_git_url_builds_the_same_bytes(quick, new_build, repository, no_qemu):
-    second = new_build(f"git+{repository.as_uri()}", no_qemu)
+def test_the_factory_from_a_git_url_builds_the_same_bytes(quick, new_build, tree, no_qemu):
+    real.commit_all(tree)
+    second = new_build(f"git+{tree.as_uri()}", no_qemu)
     assert "built: " in second.result.stdout
     assert second.wheel.read_bytes() == quick.wheel.read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["3.10.4", "3.14"])
+def test_the_factory_on_its_oldest_and_newest_python(quick, tree, job, version, tmp_path):
+    python = conda.install(job, "test Python", [f"python {version}.*"]).path / "bin/python"
+    factory = real.install_factory(tmp_path / "factory", tree, python)
+    matrix = (quick.folder / "matrix.yaml").read_text()
+    (tmp_path / "matrix.yaml").write_text(
+        matrix.replace("python: current", f"python: {standins.PYTHON}")
+    )
+    shutil.copy(quick.folder / "matrix.lock", tmp_path)
+    tools.run(factory, *real.QUICK, cwd=tmp_path, env={"OPFACTORY_CACHE": tmp_path / "cache"})
+    assert real.wheel_in(tmp_path / "dist").files == OpenWheel.read(quick.wheel).files
 
 
 def test_a_failed_cell_shows_the_error_and_the_others_go_on(quick, fork, tmp_path):

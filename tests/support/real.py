@@ -97,8 +97,8 @@ def build(opfactory, folder, **matrix):
     return result
 
 
-def install_factory(folder, requirement):
-    tools.run(sys.executable, "-m", "venv", folder)
+def install_factory(folder, requirement, python=sys.executable):
+    tools.run(python, "-m", "venv", folder)
     tools.run(folder / "bin/pip", "install", requirement)
     return folder / "bin/opfactory"
 
