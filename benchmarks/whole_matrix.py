@@ -1,4 +1,4 @@
-"""Estimates the CPU hours of the shipped matrix from four of its cells."""
+"""Estimates the CPU hours of the shipped matrix from three of its cells."""
 
 from __future__ import annotations
 
@@ -10,23 +10,29 @@ from opfactory import matrix
 from opfactory.verify import OpenWheel, verify
 
 from .bench import Bench, Row
+from .factory import CPU_TORCH
 
 _MATRIX = Path(__file__).parents[1] / "matrix.yaml"
-_TORCHES = {"CPU": "2.13.0+cpu", "CUDA": "2.14.1+cu130"}
+_CUDA_TORCH = "2.14.1+cu130"
 
 
 def estimate(bench: Bench) -> Iterator[Row]:
     recipes = bench.job.recipes
     cells = matrix.expand(matrix.read(_MATRIX, None, recipes), recipes).cells
+    cuda = [cell for cell in cells if cell.cuda != "cpu"]
+    stacks = len({(cell.deepspeed, cell.torch, cell.cuda, cell.arch) for cell in cuda})
+    # CPU cells are the small part, so each counts as cold.
+    samples = [
+        ("CPU cell", CPU_TORCH, "3.11", len(cells) - len(cuda)),
+        ("CUDA cell, first Python", _CUDA_TORCH, "3.11", stacks),
+        ("  each further Python", _CUDA_TORCH, "3.13", len(cuda) - stacks),
+    ]
+    bench.forget_objects()
     total = 0.0
-    for kind, torch in _TORCHES.items():
-        bench.forget_objects()
-        first, further = (_cpu_seconds(bench, torch, python) for python in ("3.11", "3.13"))
-        alike = [cell for cell in cells if (cell.cuda == "cpu") == (kind == "CPU")]
-        stacks = len({(cell.deepspeed, cell.torch, cell.cuda, cell.arch) for cell in alike})
-        yield Row(f"{kind} training cell, first Python", f"{first:.0f} CPU s, {stacks} cells")
-        yield Row("  each further Python", f"{further:.0f} CPU s, {len(alike) - stacks} cells")
-        total += stacks * first + (len(alike) - stacks) * further
+    for what, torch, python, count in samples:
+        seconds = _cpu_seconds(bench, torch, python)
+        total += count * seconds
+        yield Row(what, f"{seconds:.0f} CPU s, {count} cells")
     yield Row(f"estimate for {len(cells)} cells", f"{total / 3600:.0f} CPU hours")
 
 
