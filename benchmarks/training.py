@@ -41,13 +41,13 @@ class Machine:
     def first_load(self) -> float:
         return self.probe("first_load")["seconds"]
 
-    def launch(self, ranks: int, until: str = "stepped") -> float:
+    def launch(self, ranks: int) -> float:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
         launcher += ["--master-addr=127.0.0.1", f"--master-port={port}"]
         start = time.time()
-        return self.probe("first_step", launcher=launcher)[until] - start
+        return self.probe("first_step", launcher=launcher)["stepped"] - start
 
     def kernels(self) -> subprocess.Popen[str]:
         return subprocess.Popen(
@@ -88,7 +88,6 @@ def measure(bench: Bench) -> Iterator[Row]:
     for ranks, runs in ((2, 5), (8, 3)):
         pair = medians(runs, partial(Machine.launch, ranks=ranks))
         yield Row.ratio(f"launch to first step, {ranks} ranks", *pair, 1.25)
-        yield Row("  ours, until DeepSpeed is imported", f"{ours.launch(ranks, 'imported'):.1f} s")
     hooked, plain = medians(300, Machine.start)
     added = (hooked - plain) * 1000
     yield Row("starting Python", f"{added:+.2f} ms", "under 1 ms", added < 1)

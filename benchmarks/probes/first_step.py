@@ -1,4 +1,4 @@
-"""Says when the imports were done, and when every rank had taken a step of ZeRO-2 with offload."""
+"""Says when every rank had taken a step of ZeRO-2 with offload."""
 
 import json
 import time
@@ -6,7 +6,6 @@ import time
 import deepspeed
 import torch
 
-imported = time.time()
 config = {
     "train_micro_batch_size_per_gpu": 8,
     "optimizer": {"type": "AdamW", "params": {"lr": 0.01}},
@@ -18,4 +17,4 @@ engine.backward(engine(torch.ones(8, 64)).sum())
 engine.step()
 torch.distributed.barrier()
 if engine.global_rank == 0:
-    print("RESULT", json.dumps({"imported": imported, "stepped": time.time()}), flush=True)
+    print("RESULT", json.dumps({"stepped": time.time()}), flush=True)
