@@ -28,6 +28,7 @@ from . import baseline, index
 from .bench import Bench, Row, timed
 
 CPU_TORCH = "2.13.0+cpu"
+CUDA_TORCH = "2.14.1+cu130"
 CPU_OPS = ["cpu_adam", "shm_comm", "async_io", "pin_memory"]
 
 
@@ -80,7 +81,7 @@ def patch(bench: Bench) -> Iterator[Row]:
 
 def cuda(bench: Bench) -> Iterator[Row]:
     bench.forget_objects()
-    keys = {"torch": "2.14.1+cu130", "ops": ["fused_adam", "quantizer"]}
+    keys = {"torch": CUDA_TORCH, "ops": ["fused_adam", "quantizer"]}
     first = bench.build(*bench.fetch(python="3.11", **keys))
     yield Row("cold CUDA cell, every GPU architecture", f"{first.seconds:.0f} s")
     cell, stack = bench.fetch(python="3.12", **keys)

@@ -10,10 +10,9 @@ from opfactory import matrix
 from opfactory.verify import OpenWheel, verify
 
 from .bench import Bench, Row
-from .factory import CPU_TORCH
+from .factory import CPU_TORCH, CUDA_TORCH
 
 _MATRIX = Path(__file__).parents[1] / "matrix.yaml"
-_CUDA_TORCH = "2.14.1+cu130"
 
 
 def estimate(bench: Bench) -> Iterator[Row]:
@@ -24,8 +23,8 @@ def estimate(bench: Bench) -> Iterator[Row]:
     # CPU cells are the small part, so each counts as cold.
     samples = [
         ("CPU cell", CPU_TORCH, "3.11", len(cells) - len(cuda)),
-        ("CUDA cell, first Python", _CUDA_TORCH, "3.11", stacks),
-        ("  each further Python", _CUDA_TORCH, "3.13", len(cuda) - stacks),
+        ("CUDA cell, first Python", CUDA_TORCH, "3.11", stacks),
+        ("  each further Python", CUDA_TORCH, "3.13", len(cuda) - stacks),
     ]
     bench.forget_objects()
     total = 0.0
