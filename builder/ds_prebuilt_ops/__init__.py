@@ -1,28 +1,19 @@
 """Serves prebuilt DeepSpeed ops, so that nothing compiles at run time.
 
-This file is the start-up hook: it waits for DeepSpeed's modules, then attaches the loader. A .pth
+This file is the start-up hook: it waits for DeepSpeed's modules, then patches them. A .pth
 file runs it in every Python of the environment, so it is one module that imports only ``sys``.
 The factory carries this package as ``opfactory.runtime``, so its imports are all relative.
 """
 
 import sys
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-
-_WATCHED = (
-    "deepspeed.ops.op_builder.builder",
-    "op_builder.builder",  # A source checkout imports its builders under this name too.
-    "deepspeed.git_version_info",
-    "deepspeed.ops.adam.cpu_adam",
-    "deepspeed.ops.lion.cpu_lion",
-    "deepspeed.ops.transformer.inference.triton.matmul_ext",
-)
 
 
 class _Finder:
@@ -32,19 +23,24 @@ class _Finder:
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name not in _WATCHED or name in self._finding or "deepspeed" not in sys.modules:
+        is_deepspeeds = (
+            name.startswith(("deepspeed.", "op_builder.")) and "deepspeed" in sys.modules
+        )
+        if not is_deepspeeds or name in self._finding:
             return None
         from importlib.util import find_spec
 
-        from .attach import AttachingLoader
+        from . import patches
 
+        if not patches.concern(name):
+            return None
         self._finding.add(name)
         try:
             spec = find_spec(name)
         finally:
             self._finding.discard(name)
         if spec is not None and spec.loader is not None:
-            spec.loader = AttachingLoader(spec.loader)  # type: ignore[assignment]
+            spec.loader = patches.PatchingLoader(spec.loader)  # type: ignore[assignment]
         return spec
 
 

@@ -2,11 +2,12 @@
 
 import pytest
 
+from opfactory.runtime import __version__ as loader_version
 from support import tools
 from support.environments import INSTALLERS
 
 BINARY = "ds-prebuilt-ops-bin"
-PINS = ["ds-prebuilt-ops==0.1.0", f"{BINARY}==1+ds.0.20.2.torch.2.12.0.cu.130.1"]
+PINS = [f"ds-prebuilt-ops=={loader_version}", f"{BINARY}==1+ds.0.20.2.torch.2.12.0.cu.130.1"]
 
 pytestmark = pytest.mark.xdist_group("static")
 

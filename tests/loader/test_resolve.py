@@ -9,6 +9,7 @@ from http.server import SimpleHTTPRequestHandler
 import pytest
 
 from opfactory.index import open_static
+from opfactory.runtime import __version__ as loader_version
 from support import servers, standins, tools
 from support.standins import target
 
@@ -68,7 +69,7 @@ def host(index):
 
 def test_resolve_says_why_each_other_wheel_lost(new, index):
     output = new().cli("resolve", "-i", (index / "simple").as_uri()).stdout
-    assert f"Exact pin: ds-prebuilt-ops==0.1.0 ds-prebuilt-ops-bin=={CHOICE}\n" in output
+    assert f"Exact pin: ds-prebuilt-ops=={loader_version} ds-prebuilt-ops-bin=={CHOICE}\n" in output
     yanked, older, other = output.partition("Not chosen:\n")[2].splitlines()
     assert yanked.endswith("yanked (slow)")
     assert older.endswith("it fits, but the choice is newer")

@@ -17,6 +17,7 @@ import torch
 from .. import gpu
 from ..installed import InstalledWheel
 from ..manifest import Op
+from ..patches import user_name
 from . import memory, optimizers
 from .isolation import CannotRunError, isolated
 
@@ -47,6 +48,7 @@ class Result:
 
 def run(wheel: InstalledWheel, *, best_only: bool = False) -> Iterator[Result]:
     """With ``best_only``, check only the CPU code that the loader would pick here."""
+    user_name.supply()  # torch's own optimizers are the references.
     for op in wheel.manifest.ops:
         device = "gpu" if op.gpu_arch else "cpu"
         for instruction_set in op.files:

@@ -9,8 +9,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import attach
 from ..installed import InstalledWheel
+from ..mode import mode
 from .finding import Finding
 
 
@@ -22,7 +22,7 @@ def locks(wheel: InstalledWheel | None) -> Iterator[Finding]:
     if not found:
         yield Finding("locks", "ok", "none in torch's JIT cache")
         return
-    served = {op.name for op in wheel.manifest.ops} if wheel and attach.mode() != "off" else set()
+    served = {op.name for op in wheel.manifest.ops} if wheel and mode() != "off" else set()
     unserved = [path for path in found if path.parent.name not in served]
     if not unserved:
         yield Finding(
@@ -33,7 +33,7 @@ def locks(wheel: InstalledWheel | None) -> Iterator[Finding]:
     yield Finding(
         "locks",
         # In strict mode DeepSpeed compiles nothing, but another project's extension still may.
-        "note" if wheel and attach.mode() == "strict" else "problem",
+        "note" if wheel and mode() == "strict" else "problem",
         f"a job that compiles {names} can hang on a lock in torch's JIT cache",
         f"unless a job is compiling now: rm {shlex.join(map(str, unserved))}",
     )

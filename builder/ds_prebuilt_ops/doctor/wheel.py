@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .. import attach, is_hooked
+from .. import is_hooked
 from ..environment import Environment
 from ..fit import differences
 from ..installed import InstalledWheel
+from ..mode import mode as current_mode
 from ..names import LOADER, REPAIR_COMMAND
 from ..resolver import describe
 from .finding import Finding
 
 
 def activation() -> Iterator[Finding]:
-    mode = attach.mode()
+    mode = current_mode()
     if not is_hooked():
         yield Finding(
             "loader",

@@ -29,6 +29,12 @@ class _CpuInfo(Mapping[str, Any]):
         return len(self._whole())
 
 
+@contextlib.contextmanager
+def patch(module: ModuleType) -> Iterator[None]:
+    yield
+    answer_quickly(module)
+
+
 def answer_quickly(module: ModuleType) -> None:
     """Patch the optimizer that a module defines. Other users of py-cpuinfo are left alone."""
     for name, kind in vars(module).items():

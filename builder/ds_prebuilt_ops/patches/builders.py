@@ -11,56 +11,22 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Callable
 
-from . import autotune, cpu_vendor, loader
-from .errors import OpUnavailableError, PrebuiltOpsError, UsageError
-
-MODES = ("strict", "fallback", "off")
+from .. import loader
+from ..errors import OpUnavailableError, PrebuiltOpsError, UsageError
+from ..mode import MODES, mode
+from .installed_ops import CLAIMED, NATIVE
 
 _BUILDER_PACKAGES = ("deepspeed.ops.op_builder.", "op_builder.")
 
-_claimed: set[str] = set()
-"""Ops that DeepSpeed was told are installed, though it did not build them."""
-_native: set[str] = set()
-"""Ops that DeepSpeed compiled when it was installed."""
 _warned: set[str] = set()
 
 
-def mode() -> str:
-    return os.environ.get("DS_PREBUILT_OPS", "").strip().lower() or "strict"
-
-
-class AttachingLoader:
-    """Imports one of the modules that the hook watches, and patches it."""
-
-    def __init__(self, stock: Any) -> None:
-        self._stock = stock
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stock, name)
-
-    def exec_module(self, module: ModuleType) -> None:
-        assert module.__spec__
-        module.__spec__.loader = module.__loader__ = self._stock
-        with _attached(module):
-            self._stock.exec_module(module)
-
-
 @contextlib.contextmanager
-def _attached(module: ModuleType) -> Iterator[None]:
-    if mode() == "off":
-        yield
-    elif module.__name__.endswith(".matmul_ext"):
-        with autotune.without_creating_the_folder():
-            yield
-        autotune.save_only_news(module)
-    else:
-        yield
-        if module.__name__.endswith(".git_version_info"):
-            _report_installed(module)
-        elif module.__name__.endswith((".cpu_adam", ".cpu_lion")):
-            cpu_vendor.answer_quickly(module)
-        elif hasattr(module, "OpBuilder") and _is_deepspeeds(module.__name__):
-            _patch_builders(module.OpBuilder)
+def patch(module: ModuleType) -> Iterator[None]:
+    yield
+    base = getattr(module, "OpBuilder", None)
+    if hasattr(base, "load") and hasattr(base, "jit_load") and _is_deepspeeds(module.__name__):
+        _patch_builders(base)
 
 
 def _patch_builders(base: Any) -> None:
@@ -76,10 +42,10 @@ def _patch_builders(base: Any) -> None:
     # Subclasses that override load() end up here, so what they add to it still happens.
     @functools.wraps(stock_load)
     def load(self: Any, *args: Any, **kwargs: Any) -> Any:
-        module = _serve(self, quietly=self.name in _native)
+        module = _serve(self, quietly=self.name in NATIVE)
         if module is not None:
             return module
-        if self.name in _claimed:
+        if self.name in CLAIMED:
             # The stock load() would believe the claim, and import a file that DeepSpeed lacks.
             cached = getattr(base, "_loaded_ops", {}).get(self.name)
             return cached or self.jit_load(*args, **kwargs)
@@ -125,32 +91,11 @@ def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool:
         except PrebuiltOpsError as error:
             builder.error_log = str(error)
             if mode() != "fallback":
-                return builder.name in _native
+                return builder.name in NATIVE
         else:
             return True
     probe: Callable[..., bool] = type(builder).is_compatible
     return probe(builder, *args, **kwargs)
-
-
-def _report_installed(info: Any) -> None:
-    """Add the wheel's ops to the table of installed ops, which ``ds_report`` prints."""
-    accelerator = _accelerator()
-    table = getattr(info, "installed_ops", {})
-    if getattr(info, "accelerator_name", accelerator) == accelerator:
-        _native.update(name for name, built in table.items() if built)
-    try:
-        ops = loader.fitting_wheel().manifest.ops
-    except PrebuiltOpsError:
-        return  # Loading an op will say why. Importing DeepSpeed must still work.
-    _claimed.update({op.name for op in ops if accelerator in op.accelerators} - _native)
-    table.update({name: name in _claimed | _native for name in {*table, *_claimed}})
-    info.accelerator_name = accelerator
-
-
-def _accelerator() -> str:
-    module = sys.modules.get("deepspeed.accelerator")
-    # DeepSpeed had only CUDA before it had accelerators.
-    return str(module.get_accelerator()._name) if module else "cuda"
 
 
 def _builder_name(builder: Any) -> str | None:

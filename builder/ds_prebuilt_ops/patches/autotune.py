@@ -1,7 +1,7 @@
 """Keeps DeepSpeed's table of tuned Triton kernels from harming a job that tunes none.
 
-With triton installed, DeepSpeed creates a folder in the home at import, and locks a file there at
-exit. The first crashes on a read-only home, and the second can hang for ever on NFS.
+With Triton installed, ``import deepspeed`` runs ``df`` and creates a folder in the home, and at
+exit it locks a file there. That crashes without ``df`` or on a read-only home, and can hang on NFS.
 """
 
 from __future__ import annotations
@@ -10,30 +10,41 @@ import contextlib
 import functools
 import logging
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
+from unittest import mock
 
 _FOLDER = "TRITON_CACHE_DIR"
 _LOCK_SECONDS = 10
 
 
 @contextlib.contextmanager
-def without_creating_the_folder() -> Iterator[None]:
-    """Where there is no folder there is no table, so any folder without one will do for reading."""
-    named, home = os.environ.get(_FOLDER), os.path.expanduser("~/.triton")
-    # Only some releases look at TRITON_HOME.
-    defaults = [os.path.join(top, "autotune") for top in (home, os.getenv("TRITON_HOME") or home)]
-    if any(map(os.path.isdir, [named] if named else defaults)):
+def patch(module: ModuleType) -> Iterator[None]:
+    # df serves only a warning.
+    with without_creating_the_folder(), _muted(subprocess, "check_output"):
         yield
-        return
-    os.environ[_FOLDER] = os.path.dirname(__file__)
-    try:
-        yield
-    finally:
-        del os.environ[_FOLDER]
-        if named is not None:
-            os.environ[_FOLDER] = named
+    if hasattr(module, "is_nfs_path"):
+        vars(module)["is_nfs_path"] = lambda path: False
+    save_only_news(module)
+
+
+def without_creating_the_folder() -> Any:
+    """At import the table is only read, for which no folder is needed."""
+    return _muted(os, "makedirs")
+
+
+def _muted(library: ModuleType, name: str) -> Any:
+    """Return a context in which a function does nothing, when the table's module calls it."""
+    stock: Callable[..., Any] = getattr(library, name)
+
+    def muted(*args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        return "" if caller.endswith(".matmul_ext") else stock(*args, **kwargs)
+
+    return mock.patch.object(library, name, muted)
 
 
 def save_only_news(module: ModuleType) -> None:

@@ -1,0 +1,54 @@
+"""Each change that the loader makes to DeepSpeed, Triton or torch. docs/patches.md lists them.
+
+A patch is a module with a context manager, ``patch``, that surrounds the import of one of
+DeepSpeed's modules. A patch that does not find what it expects leaves that module alone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import re
+from types import ModuleType
+from typing import Any
+
+from ..mode import mode
+
+PATCHES = {
+    "autotune": r"deepspeed\.ops\.transformer\.inference\.triton\.matmul_ext",
+    # A source checkout imports its builders as op_builder too.
+    "builders": r"(deepspeed\.ops\.)?op_builder\.builder",
+    "cpu_vendor": r"deepspeed\.ops\.(adam\.cpu_adam|lion\.cpu_lion)",
+    "installed_ops": r"deepspeed\.git_version_info",
+    "torchscript": r"deepspeed\..*\.(sharded_moe|mics_utils|fpdt_layer)",
+    "triton_driver": r"deepspeed\..*triton.*",
+    "triton_support": r"deepspeed\.accelerator\.cuda_accelerator",
+    "user_name": r"deepspeed\.accelerator",
+}
+"""Each patch, and the modules whose import it surrounds."""
+
+_ANY = re.compile("|".join(PATCHES.values()))
+
+
+def concern(module_name: str) -> bool:
+    return bool(_ANY.fullmatch(module_name))
+
+
+class PatchingLoader:
+    """Stands in for a module's own loader, until the module has been executed."""
+
+    def __init__(self, stock: Any) -> None:
+        self._stock = stock
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stock, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        module.__spec__.loader = module.__loader__ = self._stock
+        with contextlib.ExitStack() as patches:
+            for name, pattern in PATCHES.items():
+                if mode() != "off" and re.fullmatch(pattern, module.__name__):
+                    patch = importlib.import_module(f".{name}", __name__).patch
+                    patches.enter_context(patch(module))
+            self._stock.exec_module(module)
