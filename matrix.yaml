@@ -1,8 +1,8 @@
 # What `opfactory build --matrix` builds. docs/matrix.md describes every key.
 # Combinations that PyTorch never released drop out; `opfactory plan` says which.
 
-# The releases that training frameworks pin.
-deepspeed: [0.18.4, 0.18.9, 0.19.6, 0.19.9, 0.20.3]
+# The releases that training frameworks pin. Lightning asks for one before 0.17.
+deepspeed: [0.16.9, 0.18.4, 0.18.9, 0.19.6, 0.19.9, 0.20.3]
 python: [3.10, 3.11, 3.12, 3.13, 3.14]
 torch: [2.6.0, 2.7.1, 2.8.0, 2.9.1, 2.10.0, 2.11.0, 2.12.1, 2.13.0, 2.14.1, 2.15.0, 2.16.0]
 # PyPI's flavour of each torch is among these.
@@ -21,6 +21,12 @@ profiles:
     cuda: cpu
     arch: current
     ops: [cpu_adam, shm_comm]
+
+  # Each torch as `pip install torch` gives it, for one GPU architecture. For use with --sample.
+  pypi:
+    cuda: pypi
+    arch: x86_64
+    gpu_arch: H100
 
   # One CUDA cell. It builds on a machine without a GPU.
   cuda:

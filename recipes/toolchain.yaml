@@ -22,7 +22,7 @@ cuda_toolkit:
   - cuda-cuobjdump
   - cuda-profiler-api
 
-# Only for a torch that does not bring these headers along in NVIDIA's wheels.
+# Each is installed only for a torch that does not bring that library's headers along.
 cuda_headers: [libcublas-dev, libcurand-dev, libcusolver-dev, libcusparse-dev]
 
 ccache: ["ccache >=4.9,<4.15"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import manylinux
-from .cell import Cell, Release
+from .cell import PYPI, Cell, Release
 from .errors import InputError
 from .index import StaticIndex, open_static, printable
 from .index.pages import PACKAGES
@@ -25,8 +25,8 @@ def unpublished(cells: Sequence[Cell], location: str, recipes: Recipes) -> list[
 
 
 def _wheel_name(cell: Cell, recipes: Recipes) -> str | None:
-    """None for a fork, which has to be fetched before its wheel has a name."""
-    if not isinstance(cell.deepspeed, Release):
+    """None where a fork or an unknown torch has to be fetched before the wheel has a name."""
+    if not isinstance(cell.deepspeed, Release) or cell.cuda == PYPI:
         return None
     target = Target(
         deepspeed=cell.deepspeed.version,

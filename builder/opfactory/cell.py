@@ -10,6 +10,8 @@ from .runtime.names import MACHINE_NAMES, flavour
 from .runtime.urls import redact
 
 AXES = ("deepspeed", "python", "torch", "cuda", "arch")
+PYPI = "pypi"
+"""As a value of ``cuda``: whichever flavour PyPI has for that torch and machine type."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,14 @@ Origin = Release | Checkout | GitRevision | Installed
 
 
 @dataclass(frozen=True)
+class Request:
+    """``gpu_arch`` and ``ops`` as a matrix gives them, with ``auto`` and sets."""
+
+    gpu_arch: tuple[str, ...]
+    ops: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Cell:
     deepspeed: Origin
     python: str
@@ -66,14 +76,21 @@ class Cell:
     revision: int
     takes_unknown_ops: bool = False
     """Set by `all`: the cell also gets what DeepSpeed's builders offer and the recipes lack."""
+    pending: Request | None = None
+    """Set while the recipes lack its torch. Until that wheel is read, ``cuda`` may be ``pypi``,
+    and ``gpu_arch`` may hold ``auto``."""
 
     @property
     def axes(self) -> dict[str, str]:
         return {axis: str(getattr(self, axis)) for axis in AXES}
 
+    @property
+    def torch_build(self) -> str:
+        return f"{self.torch}{' from PyPI' if self.cuda == PYPI else f'+{flavour(self.cuda)}'}"
+
     def __str__(self) -> str:
         return (
-            f"DeepSpeed {self.deepspeed}, torch {self.torch}+{flavour(self.cuda)}, "
+            f"DeepSpeed {self.deepspeed}, torch {self.torch_build}, "
             f"Python {self.python}, {self.arch}"
         )
 

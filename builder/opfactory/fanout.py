@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from .cell import Cell, Release
-from .runtime.names import flavour, numbers
+from .runtime.names import numbers
 
 GITHUB_JOB_LIMIT = 256
 
@@ -31,7 +31,7 @@ class Batch:
 
     @property
     def name(self) -> str:
-        torches = _distinct(f"{cell.torch}+{flavour(cell.cuda)}" for cell in self.cells)
+        torches = _distinct(cell.torch_build for cell in self.cells)
         pythons = _distinct(cell.python for cell in self.cells)
         return f"torch {' '.join(torches)}, Python {' '.join(pythons)}, {self.arch}"
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
 from packaging.specifiers import SpecifierSet
@@ -70,6 +70,20 @@ class TorchRelease(_Model):
 class TorchFile(_File):
     index: str
     releases: list[TorchRelease]
+
+
+class PythonLimit(_Model):
+    deepspeed: _Specifier
+    python: _Specifier
+
+
+class DeepSpeedFile(_File):
+    releases: list[str]
+    python_limits: list[PythonLimit] = []
+
+
+class GpusFile(_File):
+    gpus: dict[str, list[str]]
 
 
 class OpRecipe(_Model):
@@ -164,6 +178,8 @@ class Recipes:
     toolchain: ToolchainFile
     native: Path
     """The folder of the few C and C++ files that every build uses."""
+    deepspeed: DeepSpeedFile = field(default_factory=lambda: _load("deepspeed", DeepSpeedFile))
+    gpus: GpusFile = field(default_factory=lambda: _load("gpus", GpusFile))
 
     @cached_property
     def torch_releases(self) -> dict[str, TorchRelease]:
@@ -183,6 +199,28 @@ class Recipes:
     @cached_property
     def op_sets(self) -> dict[str, list[str]]:
         return {**self.sets.sets, "all": list(self.ops.ops)}
+
+    def with_torch(self, version: str, cuda: str, gpu_arch: list[str], is_pypis: bool) -> Recipes:
+        """Add a torch release, from what one of its wheels says."""
+        toolkits = dict(self.toolchain.cuda)
+        older = [
+            name
+            for name in sorted(toolkits, key=numbers)
+            if numbers(name)[:1] == numbers(cuda)[:1] and numbers(name) <= numbers(cuda)
+        ]
+        if older:  # A new minor version of CUDA accepts the gcc and the GPUs of the one before.
+            toolkits[cuda] = toolkits[older[-1]]
+        # Any other flavour may exist too, and the wheel's metadata has to rule those out.
+        others = dict.fromkeys([*toolkits, cuda] if gpu_arch else toolkits, gpu_arch)
+        flavours = Flavours(pypi=cuda if is_pypis else "unknown", cuda=others)
+        release = TorchRelease(
+            versions=[version], python=self.pythons, x86_64=flavours, aarch64=flavours
+        )
+        return replace(
+            self,
+            torch=self.torch.model_copy(update={"releases": [*self.torch.releases, release]}),
+            toolchain=self.toolchain.model_copy(update={"cuda": toolkits}),
+        )
 
     def fix(self, op: str, deepspeed: str | None, axes: Mapping[str, str]) -> Fix:
         """Return all the fixes that apply to an op, as one."""
@@ -212,29 +250,47 @@ class Recipes:
 
 
 def load() -> Recipes:
-    """Read the built-in recipes. A file in ``OPFACTORY_RECIPES`` replaces the one of its name."""
+    """Read the built-in recipes, and what the user has in ``OPFACTORY_RECIPES``."""
     own = os.environ.get("OPFACTORY_RECIPES")
     if own and not Path(own).is_dir():
         raise InputError(f"OPFACTORY_RECIPES is {own}, which is not a folder. Correct or unset it.")
-
-    def find(name: str) -> Path:
-        return Path(own, name) if own and Path(own, name).exists() else _BUILT_IN / name
-
     return Recipes(
-        torch=_read(find("torch.yaml"), TorchFile),
-        ops=_read(find("ops.yaml"), OpsFile),
-        sets=_read(find("sets.yaml"), SetsFile),
-        fixes=_read(find("fixes.yaml"), FixesFile),
-        toolchain=_read(find("toolchain.yaml"), ToolchainFile),
-        native=find("native"),
+        torch=_load("torch", TorchFile),
+        ops=_load("ops", OpsFile),
+        sets=_load("sets", SetsFile),
+        fixes=_load("fixes", FixesFile),
+        toolchain=_load("toolchain", ToolchainFile),
+        native=_own("native") or _BUILT_IN / "native",
     )
 
 
 _F = TypeVar("_F", bound=_File)
 
 
-def _read(path: Path, model: type[_F]) -> _F:
-    root = yamlfile.read(path)
+def _own(name: str) -> Path | None:
+    folder = os.environ.get("OPFACTORY_RECIPES")
+    return Path(folder, name) if folder and Path(folder, name).exists() else None
+
+
+def _load(name: str, model: type[_F]) -> _F:
+    """The user's NAME.yaml replaces the built-in file, and NAME.add.yaml adds to either."""
+    root = yamlfile.read(_own(f"{name}.yaml") or _BUILT_IN / f"{name}.yaml")
+    whole = _validate(root, model)
+    additions = _own(f"{name}.add.yaml")
+    return _validate(_merge(root, yamlfile.read(additions)), model) if additions else whole
+
+
+def _merge(base: Any, added: Any) -> Any:
+    """Mappings gain keys, lists gain entries at their end, and other values are replaced."""
+    if isinstance(base, yamlfile.Table) and isinstance(added, yamlfile.Table):
+        values = {key: _merge(base.values.get(key), node) for key, node in added.values.items()}
+        return yamlfile.Table(added.place, base.values | values, base.key_places | added.key_places)
+    if isinstance(base, yamlfile.Items) and isinstance(added, yamlfile.Items):
+        return yamlfile.Items(added.place, [*base.items, *added.items])
+    return added
+
+
+def _validate(root: yamlfile.Table, model: type[_F]) -> _F:
     root.allow_only(model.model_fields)
     try:
         return model.model_validate(yamlfile.plain(root))

@@ -14,6 +14,8 @@ _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _TEXT: dict[str, Any] = {"type": ["string", "number"]}
 _RECIPES: dict[str, Any] = {
     "torch": recipes.TorchFile,
+    "deepspeed": recipes.DeepSpeedFile,
+    "gpus": recipes.GpusFile,
     "ops": recipes.OpsFile,
     "sets": recipes.SetsFile,
     "fixes": recipes.FixesFile,
@@ -34,13 +36,16 @@ def _matrix(data: Recipes) -> dict[str, Any]:
         _table(dict.fromkeys(keys, _TEXT)) | {"required": keys}
         for keys in (["path"], ["git", "rev"])
     ]
+    gpus = [name for names in data.gpus.gpus.values() for name in names]
     values = {
-        "deepspeed": _some("A release, or a fork.", [data.ops.newest], *forks),
+        "deepspeed": _some("A release, a range in quotes, or a fork.", [data.ops.newest], *forks),
         "python": _some("current is the one that runs the factory.", [*data.pythons, "current"]),
         "torch": _some("2.9.1+cu128 goes with that flavour alone.", list(data.torch_releases)),
-        "cuda": _some("Pairs that torch never released drop out.", ["cpu", *data.toolchain.cuda]),
+        "cuda": _some("pypi is the flavour that PyPI has.", ["cpu", "pypi", *data.toolchain.cuda]),
         "arch": _some("The machine type.", [*data.toolchain.machines, "current"]),
-        "gpu_arch": _some("auto is all that this torch has.", ["auto", *data.gpu_architectures]),
+        "gpu_arch": _some(
+            "auto is all that this torch has.", ["auto", *data.gpu_architectures, *gpus]
+        ),
         "ops": _some("Sets, ops or DS_BUILD_* flags.", [*data.op_sets, *data.ops.ops]),
         "revision": {"description": "Raise it to publish a cell again.", **_TEXT, "minimum": 1},
     }

@@ -11,6 +11,7 @@ from . import upstream
 from .cell import Release
 from .job import Job
 from .matrix import Matrix
+from .matrix.reader import listed
 from .recipes import Recipes
 
 
@@ -21,12 +22,16 @@ class Update:
     newer_than: str
     """The matrix's newest patch of the same minor, or else its newest release."""
     needs_recipe: bool
-    """Whether recipes/torch.yaml has to gain an entry before the matrix can name it."""
+    """Whether recipes/torch.yaml lacks it, so that `plan` cannot tell its flavours."""
 
 
 def find(job: Job, matrix: Matrix) -> list[Update]:
     recipes = job.recipes
-    tables = [matrix.axes, *(rule.axes for rule in matrix.include)]
+    included = [
+        {axis: listed(axis, values, rule.place) for axis, values in rule.axes.items()}
+        for rule in matrix.include
+    ]
+    tables = [matrix.axes, *included]
     torches = {Version(version) for axes in tables for version, _ in axes.get("torch", [])}
     deepspeeds = {
         Version(origin.version)

@@ -103,6 +103,8 @@ def _syntax_error(path: Path, error: MarkedYAMLError) -> InputError:
     message = f"this is not valid YAML: {error.problem}."
     if "'\\t'" in str(error.problem):
         message = "YAML does not allow a tab here. Use spaces."
+    elif "block scalar" in str(error.context) or "'>'" in str(error.problem):
+        message += ' Put a range in quotes, like ">=0.18".'
     elif error.context and error.context_mark and "flow" in error.context:
         message += f" Is the bracket on line {error.context_mark.line + 1} closed?"
     return Place(str(path), mark.line + 1 if mark else None).error(message)

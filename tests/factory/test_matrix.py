@@ -1,4 +1,8 @@
 import json
+import os
+import pty
+import re
+import subprocess
 import sys
 
 import pytest
@@ -68,6 +72,12 @@ def pairs(plan, *names):
         ),
         ("ops", "ds_build_aio", ("async_io", "pin_memory")),
         ("revision", "3", 3),
+        ("cuda", "PyPI", "12.8"),
+        ("gpu_arch", "[A100, h100, L40S, B200]", ("8.0", "8.9", "9.0", "10.0")),
+        ("gpu_arch", "NVIDIA A100-SXM4-80GB", ("8.0",)),
+        ("gpu_arch", "NVIDIA H100 80GB HBM3, Tesla T4", ("7.5", "9.0")),
+        ("gpu_arch", "GeForce RTX 4090", ("8.9",)),
+        ("gpu_arch", "H100+PTX", ("9.0+PTX",)),
     ],
 )
 def test_values_are_read_as_people_type_them(plan, key, typed, expected):
@@ -101,7 +111,11 @@ def test_files_are_read_as_editors_save_them(plan, save):
         ({"python": "3.1"}, 2, "Did you mean '3.10'?"),
         ({"python": "curent"}, 2, "Did you mean 'current'?"),
         ({"torch": "2.9.11"}, 3, "Did you mean '2.9.1'?"),
-        ({"deepspeed": "'>=0.20'"}, 1, "Write one exact version"),
+        ({"deepspeed": "'>=new'"}, 1, "is not a range of DeepSpeed releases"),
+        ({"deepspeed": ">=0.18"}, 1, "quot"),
+        ({"torch": "1.13.1"}, 3, "too old"),
+        ({"gpu_arch": "8.0a"}, 6, "there is no 8.0a"),
+        ({"gpu_arch": "H101"}, 6, "nvidia-smi"),
         ({"deepspeed": "{git: x}"}, 1, "{git: URL, rev: REVISION}"),
         ({"cuda": "cup"}, 4, "Did you mean 'cpu'?"),
         ({"cuda": ""}, 4, "`cuda` has no value"),
@@ -142,6 +156,10 @@ def test_a_mistake_gets_file_line_cause_and_fix(plan, keys, line, expected):
         ({"only": ["python"]}, "KEY=VALUE"),
         ({"profiles": "{quick: {}}", "profile": "quik"}, "Did you mean 'quick'?"),
         ({"torch": "2.9.1+cu126"}, "`cuda` lists 12.8"),
+        ({"cuda": "cpu", "ops": "fused_lamb"}, "DeepSpeed has it only for CUDA"),
+        ({"torch": "2.6.0", "cuda": "12.4", "ops": "gds"}, "it needs cuFile"),
+        ({"deepspeed": "0.18.4", "ops": "pin_memory"}, "0.18.4 does not have it"),
+        ({"deepspeed": "0.18.4", "python": "3.14"}, "does not import on Python 3.14"),
         ({"python": "[3.11, 3.12]", "include": "[{cuda: cpu}]"}, "needs `python`"),
     ],
 )
@@ -171,6 +189,48 @@ def test_a_torch_written_with_its_flavour_goes_with_that_alone(plan):
         ("2.14.1", "13.0"),
     ]
     assert pairs(plan(torch="2.9.1+cpu", cuda=None), "cuda", "gpu_arch") == [("cpu", ())]
+
+
+def test_pypi_is_each_torchs_own_flavour_there(plan):
+    result = plan(torch="[2.6.0, 2.9.1, 2.14.1]", cuda="[pypi, 12.8]")
+    assert pairs(result, "torch", "cuda") == [
+        ("2.6.0", "12.4"),
+        ("2.9.1", "12.8"),
+        ("2.14.1", "13.0"),
+    ]
+    assert pairs(plan(torch="2.9.1", cuda="pypi", arch="aarch64"), "cuda") == [("cpu",)]
+
+
+def test_ranges_stand_for_the_releases_in_them(plan):
+    result = plan(deepspeed='">=0.19.8, <0.20.3"', torch='"2.9.*"', only=["deepspeed=>0.19.8"])
+    assert [(str(cell.deepspeed), cell.torch) for cell in result.cells] == [
+        (deepspeed, torch) for deepspeed in ("0.19.9", "0.20.2") for torch in ("2.9.0", "2.9.1")
+    ]
+    kept = plan(torch="[2.8.0, 2.9.1, 2.10.0]", exclude='[{torch: "<2.10"}]')
+    assert pairs(kept, "torch") == [("2.10.0",)]
+
+
+def test_a_matrix_may_be_a_list_of_cells_alone(plan):
+    content = (
+        "ops: cpu_adam\ninclude:\n"
+        "  - {deepspeed: 0.20.3, python: 3.11, torch: 2.9.1+cu128}\n"
+        "  - {deepspeed: 0.16.9, python: 3.12, torch: 2.6.0, cuda: cpu}\n"
+    )
+    assert pairs(plan(content), "torch", "cuda", "ops") == [
+        ("2.9.1", "12.8", ("cpu_adam",)),
+        ("2.6.0", "cpu", ("cpu_adam",)),
+    ]
+
+
+def test_a_cell_that_cannot_be_built_stops_only_a_plan_that_selects_it(plan):
+    result = plan(cuda="[cpu, 12.8]", ops="fused_lamb", only=["cuda=12.8"])
+    assert pairs(result, "cuda") == [("12.8",)]
+
+
+def test_a_torch_that_the_recipes_lack_is_planned_with_what_is_not_known_yet(plan):
+    result = plan(torch="2.14.2", cuda="pypi")
+    assert pairs(result, "torch", "cuda", "gpu_arch") == [("2.14.2", "pypi", ("auto",))]
+    assert "not known yet: the recipes lack torch 2.14.2" in result.notes[0].text
 
 
 def test_gpu_architectures_narrow_to_what_each_cuda_compiles(plan):
@@ -210,9 +270,9 @@ def test_profiles_override_keys_and_may_share_them(plan):
 
 
 def test_a_set_leaves_out_what_a_cell_cannot_have_but_a_named_op_stays(plan):
-    (cell,) = plan(deepspeed="0.18.4", cuda="cpu", ops="[training, quantizer]").cells
-    assert cell.named_ops == ("quantizer",)
-    assert {"quantizer", "cpu_adam"} <= set(cell.ops)
+    (cell,) = plan(deepspeed="0.18.4", cuda="cpu", ops="[training, fused_adam]").cells
+    assert cell.named_ops == ("fused_adam",)
+    assert {"fused_adam", "cpu_adam"} <= set(cell.ops)
     assert dict(cell.omitted)["pin_memory"] == "DeepSpeed 0.18.4 does not have it"
     assert dict(cell.omitted)["fused_lamb"] == "DeepSpeed has it only for CUDA"
 
@@ -244,6 +304,20 @@ def test_the_table_and_githubs_format_count_the_same_cells(opfactory):
     jobs = json.loads(opfactory("plan", "--format", "github", cwd=REPOSITORY).stdout)["include"]
     assert len(jobs) <= 256
     assert f"{sum(job['cells'] for job in jobs)} cells" in table.splitlines()
+
+
+def test_a_plan_opens_with_a_summary_and_a_terminal_gets_only_that(opfactory):
+    piped = opfactory("plan", cwd=REPOSITORY).stdout.splitlines()
+    assert re.match(r"\d{4} cells: about \d+ CPU hours and \d+ GB of disk", piped[0])
+    screen, terminal = pty.openpty()
+    subprocess.run(
+        [sys.executable, "-m", "opfactory", "plan"], cwd=REPOSITORY, stdout=terminal, check=True
+    )
+    shown = os.read(screen, 1 << 16).decode().splitlines()
+    os.close(screen)
+    os.close(terminal)
+    assert shown[:7] == piped[:7]
+    assert len(shown) <= 24 < len(piped)
 
 
 def test_bad_input_exits_2_with_a_traceback_only_on_request(opfactory, tmp_path):

@@ -99,7 +99,8 @@ def test_it_lists_newer_releases_and_patches_that_are_final_and_not_yanked(outda
 def test_it_names_the_recipe_and_bears_an_index_without_the_project(outdated, index):
     result = outdated(FORK_ONLY, index_url=f"{index}/404", extra_index_url=f"{index}/simple")
     assert result.out == (
-        "torch 9.0.0 is newer than 2.16.0; it also needs an entry in recipes/torch.yaml\n"
+        "torch 9.0.0 is newer than 2.16.0; recipes/torch.yaml lacks it, so `plan` cannot list its "
+        "flavours\n"
     )
 
 

@@ -60,6 +60,22 @@ def test_a_users_recipe_is_checked(tmp_path, monkeypatch, content, expected):
         recipe_files.load()
 
 
+def test_a_user_adds_one_entry_or_replaces_a_whole_file(tmp_path, monkeypatch, recipes):
+    monkeypatch.setenv("OPFACTORY_RECIPES", str(tmp_path))
+    (tmp_path / "sets.add.yaml").write_text("sets: {ours: [cpu_adam], training: [gds]}")
+    (tmp_path / "fixes.add.yaml").write_text("fixes: [{ops: [utils], add_flags: [-DOURS]}]")
+    added = recipe_files.load()
+    assert added.sets.sets["ours"] == ["cpu_adam"]
+    assert added.sets.sets["training"] == [*recipes.sets.sets["training"], "gds"]
+    assert added.fixes.fixes == [*recipes.fixes.fixes, Fix(ops=["utils"], add_flags=["-DOURS"])]
+
+    (tmp_path / "fixes.yaml").write_text("format: 1\nfixes: []")
+    assert recipe_files.load().fixes.fixes == added.fixes.fixes[-1:]
+    (tmp_path / "fixes.add.yaml").write_text("fixes:\n  - add_flgas: []")
+    with pytest.raises(InputError, match=r"fixes\.add\.yaml:2: unknown key 'add_flgas'"):
+        recipe_files.load()
+
+
 def test_the_loader_carries_the_projects_licence():
     assert (REPOSITORY / "builder/ds_prebuilt_ops/LICENSE").read_text() == (
         REPOSITORY / "LICENSE"

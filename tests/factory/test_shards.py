@@ -28,10 +28,13 @@ def test_the_shipped_matrix_splits_evenly_and_each_torch_is_downloaded_once(cell
 
 def test_the_pythons_of_one_stack_stay_together_when_a_torch_has_to_be_split(cells):
     own = [
-        cell for cell in cells if (cell.torch, cell.cuda, cell.arch) == ("2.14.1", "13.0", "x86_64")
+        cell
+        for cell in cells
+        if (cell.torch, cell.cuda, cell.arch) == ("2.14.1", "13.0", "x86_64")
+        and str(cell.deepspeed) >= "0.18.9"  # These have every Python.
     ]
-    shards = [Shard(number, 5).take(own) for number in range(1, 6)]
-    assert [len({cell.deepspeed for cell in shard}) for shard in shards] == [1] * 5
+    shards = [Shard(number, 4).take(own) for number in range(1, 5)]
+    assert [len({cell.deepspeed for cell in shard}) for shard in shards] == [1] * 4
 
 
 def test_machines_agree_wherever_the_matrix_is(opfactory, tmp_path):

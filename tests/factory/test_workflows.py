@@ -50,7 +50,7 @@ def test_the_workflows_pass_actionlint(job, monkeypatch):
     # With shellcheck on PATH, actionlint checks the scripts too.
     prefix = conda.install(job, "actionlint", ["actionlint", "shellcheck"])
     monkeypatch.setenv("PATH", str(prefix.path / "bin"), prepend=os.pathsep)
-    assert [path.stem for path in WORKFLOWS] == ["outdated", "release", "test"]
+    assert [path.stem for path in WORKFLOWS] == ["outdated", "release", "sample", "test"]
     assert tools.run(tools.need("actionlint"), *WORKFLOWS, cwd=tools.REPOSITORY).text == ""
 
 

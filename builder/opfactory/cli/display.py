@@ -14,9 +14,12 @@ from rich.table import Table
 
 from ..cell import AXES, Cell
 from ..fanout import Batch
-from ..matrix import Plan
+from ..matrix import Plan, estimate
 from ..record import Verified
+from ..runtime.names import numbers
 from ..updates import Update
+
+_MOST_VALUES, _MOST_NOTES, _MOST_ROWS = 12, 5, 20
 
 
 def say(message: str) -> None:
@@ -54,7 +57,46 @@ def plan_github(batches: Sequence[Batch]) -> str:
     return json.dumps({"include": jobs})
 
 
-def print_plan(plan: Plan) -> None:
+def summary(cells: Sequence[Cell]) -> list[str]:
+    """A few lines, however many cells there are."""
+    if not cells:
+        return ["No cell is left to build."]
+    cost = estimate(cells)
+    hours = f"{max(cost.cpu_hours, 0.1):,.{0 if cost.cpu_hours >= 10 else 1}f}"
+    lines = [
+        f"{_count(cells)}: about {hours} CPU hours and {cost.gigabytes:,.0f} GB of disk, "
+        "from an empty cache."
+    ]
+    for axis in AXES:
+        values = sorted({cell.axes[axis] for cell in cells}, key=lambda v: (numbers(v), v))
+        if len(values) > _MOST_VALUES:
+            values = [*values[:2], f"({len(values) - 4} more)", *values[-2:]]
+        lines.append(f"  {axis:<10} {', '.join(values)}")
+    return lines
+
+
+def _count(cells: Sequence[Cell]) -> str:
+    return f"{len(cells)} cell{'s' * (len(cells) != 1)}"
+
+
+def few_notes(plan: Plan) -> list[str]:
+    every = notes(plan)
+    more = len(every) - _MOST_NOTES
+    if more <= 1:
+        return every
+    # What was dropped is the least surprising.
+    every.sort(key=lambda note: note.startswith("dropped"))
+    return [
+        *every[:_MOST_NOTES],
+        f"and {more} more notes, which `opfactory plan --format table` lists",
+    ]
+
+
+def print_plan(plan: Plan, in_full: bool = True) -> None:
+    print(*summary(plan.cells), "", sep="\n")
+    if not in_full and len(plan.cells) > _MOST_ROWS:
+        print(*few_notes(plan), "`--format table` lists each cell.", sep="\n")
+        return
     rows = [
         [
             *cell.axes.values(),
@@ -65,7 +107,7 @@ def print_plan(plan: Plan) -> None:
         for cell in plan.cells
     ]
     print_table([*AXES, "gpu_arch", "ops", "revision"], rows, wrap=("gpu_arch", "ops"))
-    print(f"\n{len(rows)} cell{'s' * (len(rows) != 1)}")
+    print(f"\n{_count(plan.cells)}")
     left_out: dict[str, set[str]] = {}
     for cell in plan.cells:
         for name, reason in cell.omitted:
@@ -86,7 +128,10 @@ def updates_json(updates: Iterable[Update]) -> str:
 
 def print_updates(updates: Sequence[Update]) -> None:
     for update in updates:
-        recipe = "; it also needs an entry in recipes/torch.yaml" * update.needs_recipe
+        recipe = (
+            "; recipes/torch.yaml lacks it, so `plan` cannot list its flavours"
+            * update.needs_recipe
+        )
         print(f"{update.project} {update.version} is newer than {update.newer_than}{recipe}")
     if not updates:
         say("The matrix lacks no newer release.")

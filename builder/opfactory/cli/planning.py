@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -33,6 +34,12 @@ OnlyOption = Annotated[
 ShardOption = Annotated[
     str | None, typer.Option(metavar="I/N", help="Take part I of N, counting from 1.")
 ]
+SampleOption = Annotated[
+    bool,
+    typer.Option(
+        "--sample", help="Take only a few cells, in which every value of the axes occurs."
+    ),
+]
 
 
 class PlanFormat(str, enum.Enum):
@@ -46,7 +53,12 @@ def plan(
     profile: ProfileOption = None,
     only: OnlyOption = None,
     shard: ShardOption = None,
-    output: Annotated[PlanFormat, typer.Option("--format")] = PlanFormat.table,
+    output: Annotated[
+        PlanFormat | None,
+        typer.Option(
+            "--format", help="Default: table, which a terminal shows only if it is short."
+        ),
+    ] = None,
     skip_published: Annotated[
         str | None,
         typer.Option(
@@ -54,18 +66,19 @@ def plan(
             help="Leave out cells that this index has: DIR, s3://BUCKET/PREFIX or its simple URL.",
         ),
     ] = None,
+    sample: SampleOption = False,
 ) -> None:
     """List the cells that a matrix selects. Only --skip-published may use the network."""
     data = recipes.load()
-    selected = read_plan(matrix_file, profile, only, data, shard)
+    selected = read_plan(matrix_file, profile, only, data, shard, sample)
     if skip_published is not None:
         left, total = backlog.unpublished(selected.cells, skip_published, data), len(selected.cells)
         display.say(
             f"skipped: {printable(skip_published)} has {total - len(left)} of {total} cells"
         )
         selected = replace(selected, cells=left)
-    if output is PlanFormat.table:
-        display.print_plan(selected)
+    if output in (None, PlanFormat.table):
+        display.print_plan(selected, in_full=bool(output) or not sys.stdout.isatty())
         return
     if output is PlanFormat.json:
         print(display.plan_json(selected))
@@ -99,10 +112,17 @@ def schema(
 
 
 def read_plan(
-    path: Path | None, profile: str | None, only: list[str] | None, data: Recipes, shard: str | None
+    path: Path | None,
+    profile: str | None,
+    only: list[str] | None,
+    data: Recipes,
+    shard: str | None,
+    sample: bool = False,
 ) -> matrix.Plan:
     whole = matrix.expand(matrix.read(path or DEFAULT_MATRIX, profile, data), data)
     selected = matrix.select(whole, only or [], data)
+    if sample:
+        selected = replace(selected, cells=matrix.sample(selected.cells))
     if shard is None:
         return selected
     return replace(selected, cells=Shard.parse(shard).take(selected.cells))

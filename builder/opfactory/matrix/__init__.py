@@ -1,7 +1,20 @@
 """From a matrix file to cells."""
 
-from .expand import Plan, expand, lone_cell
+from .estimate import estimate
+from .expand import Plan, check_named_ops, expand, lone_cell, settle
 from .reader import Matrix, read
+from .sample import sample
 from .selection import select
 
-__all__ = ["Matrix", "Plan", "expand", "lone_cell", "read", "select"]
+__all__ = [
+    "Matrix",
+    "Plan",
+    "check_named_ops",
+    "estimate",
+    "expand",
+    "lone_cell",
+    "read",
+    "sample",
+    "select",
+    "settle",
+]

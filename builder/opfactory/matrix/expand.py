@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..cell import Cell, Installed, Release
-from ..errors import InputError
+from ..cell import PYPI, Cell, Installed, Release, Request
+from ..errors import FactoryError, InputError
 from ..recipes import Recipes, matches
 from ..runtime.names import numbers
 from . import spelling
 from .combinations import Combination, combine
+from .filters import pypi_flavour
 from .reader import Matrix
 
 
@@ -28,6 +29,8 @@ class Note:
 class Plan:
     cells: list[Cell]
     notes: list[Note]
+    refusals: dict[Cell, str] = field(default_factory=dict)
+    """Why some of the cells cannot be built. Selecting one of them is an error."""
 
 
 class _NoCellError(Exception):
@@ -35,8 +38,8 @@ class _NoCellError(Exception):
 
 
 def expand(matrix: Matrix, recipes: Recipes) -> Plan:
-    cells, notes = [], []
-    for combination in combine(matrix):
+    cells, notes, refusals = [], [], {}
+    for combination in combine(matrix, recipes):
         try:
             cell, remarks = _cell(combination, recipes)
         except _NoCellError as reason:
@@ -48,26 +51,48 @@ def expand(matrix: Matrix, recipes: Recipes) -> Plan:
         else:
             cells.append(cell)
             notes += [Note(combination.axes, remark) for remark in remarks]
-    return Plan(cells, notes)
+            if refusal := _refusal(cell, recipes):
+                refusals[cell] = (
+                    f"{matrix.place.source}: `ops` names {refusal}. Name a set such as `training`, "
+                    "or give these cells other `ops` with `include`."
+                )
+    return Plan(cells, notes, refusals)
+
+
+def settle(cell: Cell, recipes: Recipes) -> Cell:
+    """Complete a pending cell, now that the recipes know its torch."""
+    assert cell.pending
+    axes = {axis: getattr(cell, axis) for axis in cell.axes}
+    if cell.cuda == PYPI:
+        axes["cuda"] = pypi_flavour(axes, recipes)
+    try:
+        return _cell(Combination(axes, vars(cell.pending) | {"revision": cell.revision}), recipes)[
+            0
+        ]
+    except _NoCellError as reason:
+        raise FactoryError(f"{reason}. Leave this cell out with `exclude`.") from None
 
 
 def lone_cell(
     axes: dict[str, Any],
-    torchs_gpu_arch: Sequence[str],
+    gpu_arch: Sequence[str],
     ops: Sequence[str],
     revision: int,
     recipes: Recipes,
 ) -> Cell:
     """Make a cell for a stack that exists, whether or not the recipes know its torch."""
     words = [word for text in ops for word in re.split(r"[\s,;]+", text) if word] or ["training"]
+    architectures = [word for text in gpu_arch for word in spelling.words("gpu_arch", text)]
+    release = recipes.torch_releases.get(axes["torch"])
+    torchs = release.flavours(axes["arch"]).cuda.get(axes["cuda"], []) if release else []
     try:
         settings = {
-            "gpu_arch": [spelling.gpu_arch(name, recipes) for name in torchs_gpu_arch],
+            "gpu_arch": [spelling.gpu_arch(name, recipes) for name in architectures],
             # An op that the recipes lack may be a fork's own. Its builders will tell.
             "ops": [spelling.op(word, recipes) or word for word in words],
             "revision": revision,
         }
-        return _fill(axes, settings, [], recipes)[0]
+        return _fill(axes, settings, torchs, recipes)[0]
     except (ValueError, _NoCellError) as error:
         raise InputError(f"cannot build for this environment: {error}") from error
 
@@ -75,9 +100,15 @@ def lone_cell(
 def _cell(combination: Combination, recipes: Recipes) -> tuple[Cell, list[str]]:
     axes = combination.axes
     torch, cuda, arch = axes["torch"], axes["cuda"], axes["arch"]
-    release = recipes.torch_releases[torch]
     if arch not in recipes.toolchain.machines:
         raise _NoCellError(f"there is no toolchain for {arch}")
+    origin, python = axes["deepspeed"], axes["python"]
+    for limit in recipes.deepspeed.python_limits if isinstance(origin, Release) else ():
+        if matches(origin.version, limit.deepspeed) and not matches(python, limit.python):
+            raise _NoCellError(f"DeepSpeed {origin} does not import on Python {python}")
+    release = recipes.torch_releases.get(torch)
+    if release is None:
+        return _pending(axes, combination.settings, recipes)
     flavours = release.flavours(arch).cuda
     if cuda != "cpu" and cuda not in flavours:
         have = ", ".join(["cpu", *flavours])
@@ -88,6 +119,48 @@ def _cell(combination: Combination, recipes: Recipes) -> tuple[Cell, list[str]]:
             f"torch {torch} has no release for Python {axes['python']}; it has {have}"
         )
     return _fill(axes, combination.settings, flavours.get(cuda, []), recipes)
+
+
+def _pending(
+    axes: dict[str, Any], settings: dict[str, Any], recipes: Recipes
+) -> tuple[Cell, list[str]]:
+    """Plan a cell as if its torch were for the newest CUDA, and had every GPU architecture."""
+    newest = max(recipes.toolchain.cuda, key=numbers)
+    cuda = axes["cuda"] if axes["cuda"] in ("cpu", *recipes.toolchain.cuda) else newest
+    cell, _ = _fill(axes | {"cuda": cuda}, settings, recipes.gpu_architectures, recipes)
+    request = Request(tuple(settings["gpu_arch"]), tuple(settings["ops"]))
+    gpu_arch = request.gpu_arch if cell.gpu_arch else ()
+    remark = (
+        f"not known yet: the recipes lack torch {axes['torch']}, so `build` learns from its wheel "
+        "whether it exists for each Python and flavour, and which GPU architectures it has"
+    )
+    return replace(cell, cuda=axes["cuda"], gpu_arch=gpu_arch, pending=request), [remark]
+
+
+def check_named_ops(cell: Cell, recipes: Recipes) -> None:
+    """Refuse a lone cell that is known to fail."""
+    for name in cell.named_ops:
+        if _is_described(cell, recipes) and name not in recipes.ops.ops:
+            raise InputError(f"--ops: {spelling.unknown_op(name, recipes)}")
+    if refusal := _refusal(cell, recipes):
+        raise InputError(f"--ops names {refusal}. Leave it out.")
+
+
+def _is_described(cell: Cell, recipes: Recipes) -> bool:
+    """Only its own builders can tell what a fork, or a release newer than the recipes, has."""
+    origin = cell.deepspeed
+    return isinstance(origin, Release) and numbers(origin.version) <= numbers(recipes.ops.newest)
+
+
+def _refusal(cell: Cell, recipes: Recipes) -> str:
+    version = cell.deepspeed.version if isinstance(cell.deepspeed, Release) else None
+    for name in cell.named_ops if cell.cuda != PYPI else ():
+        reason = recipes.fix(name, version, cell.axes).unavailable
+        if _is_described(cell, recipes):
+            reason = _why_omitted(name, version, cell.axes, recipes)
+        if reason:
+            return f"{name}, which cannot be built for {cell}: {reason}"
+    return ""
 
 
 def _fill(

@@ -16,6 +16,7 @@ from ..errors import suggest
 from ..recipes import Recipes
 from ..yamlfile import Items, Node, Place, Table, Text
 from . import spelling
+from .spelling import Range
 
 SETTINGS = ("gpu_arch", "ops", "revision")
 
@@ -36,7 +37,10 @@ class Rule:
 class Matrix:
     place: Place
     axes: dict[str, list[Any]]
-    """The values of ``torch`` are pairs: a version, and the CUDA it was written with or None."""
+    """The values of ``torch`` are pairs: a version, and the CUDA it was written with or None.
+
+    A matrix of ``include`` alone lacks some axes.
+    """
     settings: dict[str, Any]
     exclude: list[Rule]
     include: list[Rule]
@@ -62,7 +66,7 @@ def read(path: Path, profile: str | None, recipes: Recipes) -> Matrix:
             raise place.error(f"there is no profile {profile!r}. {hint}")
         keys |= profiles[profile.lower()]
     keys.setdefault("arch", [host_arch()])
-    if all(cuda for _, cuda in keys.get("torch", [])):
+    if "torch" in keys and all(cuda for _, cuda in keys["torch"]):
         keys.setdefault("cuda", [])
     examples = {
         "deepspeed": recipes.ops.newest,
@@ -70,16 +74,38 @@ def read(path: Path, profile: str | None, recipes: Recipes) -> Matrix:
         "torch": "2.13.0",
         "cuda": "cpu",
     }
+    axes = {axis: keys[axis] for axis in AXES if axis in keys}
+    # Beside `include`, single values are its defaults. A list can only be meant to multiply.
+    multiplies = not keys.get("include") or any(values[1:] for values in axes.values())
     for axis, example in examples.items():
-        if axis not in keys:
+        if axis not in keys and multiplies:
             raise place.error(f"`{axis}` is missing. Add a line like `{axis}: [{example}]`.")
     return Matrix(
         place=place,
-        axes={axis: keys[axis] for axis in AXES},
+        axes=axes,
         settings={name: keys.get(name, default) for name, default in _DEFAULTS.items()},
         exclude=keys.get("exclude", []),
         include=keys.get("include", []),
     )
+
+
+def listed(axis: str, values: list[Any], place: Place) -> list[Any]:
+    """Put the releases that the recipes know in the place of each range."""
+    found: list[Any] = []
+    for value in values:
+        version = value[0] if axis == "torch" else value
+        if not isinstance(version, Range):
+            found.append(value)
+        elif not version.releases:
+            raise place.error(
+                f"the recipes list no {axis} release in {version.specifier}. Widen the range, or "
+                "name a newer release by its number."
+            )
+        elif axis == "torch":
+            found += [(release, value[1]) for release in version.releases]
+        else:
+            found += map(Release, version.releases)
+    return list(dict.fromkeys(found))
 
 
 def _profiles(root: Table) -> dict[str, Table]:
@@ -113,13 +139,15 @@ class _Reader:
         self._origins: list[Origin] = []
         self._unknown_ops: list[Text] = []
 
-    def keys(self, table: Table) -> dict[str, Any]:
+    def keys(self, table: Table, keeps_ranges: bool = False) -> dict[str, Any]:
         keys: dict[str, Any] = {}
         for key, node in table.values.items():
             if key in ("exclude", "include"):
                 keys[key] = [self._rule(key, entry) for entry in _entries(node)]
             elif key in _PROFILE_KEYS:
                 keys[key] = self._values(key, node, table.key_places[key])
+                if key in AXES and not keeps_ranges:
+                    keys[key] = listed(key, keys[key], table.key_places[key])
         return keys
 
     def check_unknown_ops(self) -> None:
@@ -137,7 +165,7 @@ class _Reader:
         table.allow_only(AXES if kind == "exclude" else (*AXES, *SETTINGS))
         if not table.values:
             raise table.place.error(f"this entry of `{kind}` is empty. Remove it.")
-        keys = self.keys(table)
+        keys = self.keys(table, keeps_ranges=True)
         axes = {key: value for key, value in keys.items() if key in AXES}
         return Rule(
             table.place, axes, {key: value for key, value in keys.items() if key in SETTINGS}
@@ -155,7 +183,7 @@ class _Reader:
                 )
             return values[0]
         if key == "deepspeed":
-            self._origins += values
+            self._origins += [value for value in values if not isinstance(value, Range)]
         return tuple(values) if key in SETTINGS else values
 
     def _entry(self, key: str, node: Node) -> list[Any]:
@@ -163,10 +191,7 @@ class _Reader:
             return [self._fork(node)]
         if not isinstance(node, Text):
             raise node.place.error(f"`{key}` takes a value or a list of values, not a mapping.")
-        # "CUDA 12.8" is one value, and "8.0 9.0" is two.
-        text = re.sub(r"(?i)\b(cuda|python|torch|deepspeed) +(?=\d)", r"\1", node.text)
-        words = [Text(node.place, word) for word in re.split(r"[\s,;]+", text) if word]
-        return [self._word(key, word) for word in words]
+        return [self._word(key, Text(node.place, word)) for word in spelling.words(key, node.text)]
 
     def _word(self, key: str, word: Text) -> Any:
         if key == "ops":
@@ -176,7 +201,7 @@ class _Reader:
             value = parse(word.text, self._recipes)
         except ValueError as error:
             raise word.place.error(str(error)) from error
-        return Release(value) if key == "deepspeed" else value
+        return Release(value) if key == "deepspeed" and isinstance(value, str) else value
 
     def _op(self, word: Text) -> str:
         name = spelling.op(word.text, self._recipes)

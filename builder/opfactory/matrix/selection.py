@@ -9,8 +9,8 @@ from ..cell import AXES, Cell
 from ..errors import InputError, suggest
 from ..recipes import Recipes
 from . import spelling
-from .combinations import satisfies
 from .expand import Plan
+from .filters import Rows, positions
 
 
 def select(plan: Plan, only: Sequence[str], recipes: Recipes) -> Plan:
@@ -19,10 +19,15 @@ def select(plan: Plan, only: Sequence[str], recipes: Recipes) -> Plan:
     for option in only:
         axis, values = _parse(option, plan.cells, recipes)
         wanted.setdefault(axis, []).extend(values)
-    cells = [cell for cell in plan.cells if satisfies(cell.axes, wanted)]
-    notes = [
-        note for note in plan.notes if satisfies({k: str(v) for k, v in note.axes.items()}, wanted)
-    ]
+
+    def kept(rows: list[dict[str, str]]) -> list[int]:
+        return positions(Rows(rows, recipes).matching(wanted))
+
+    cells = [plan.cells[at] for at in kept([cell.axes for cell in plan.cells])]
+    noted = [{axis: str(value) for axis, value in note.axes.items()} for note in plan.notes]
+    notes = [plan.notes[at] for at in kept(noted)]
+    for cell in filter(plan.refusals.__contains__, cells):
+        raise InputError(plan.refusals[cell])
     if cells:
         return Plan(cells, notes)
 
@@ -46,6 +51,6 @@ def _parse(option: str, cells: list[Cell], recipes: Recipes) -> tuple[str, list[
     if axis == "deepspeed" and any(text == str(cell.deepspeed) for cell in cells):
         return axis, [text]  # A fork, as `plan` prints it.
     try:
-        return axis, [getattr(spelling, axis)(word.strip(), recipes) for word in text.split(",")]
+        return axis, [getattr(spelling, axis)(word, recipes) for word in spelling.words(axis, text)]
     except ValueError as error:
         raise InputError(f"--only {option}: {error}") from error

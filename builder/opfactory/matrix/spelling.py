@@ -4,17 +4,52 @@ from __future__ import annotations
 
 import re
 import sys
+from dataclasses import dataclass
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from ..cell import host_arch
+from ..cell import PYPI, host_arch
 from ..errors import suggest
-from ..recipes import Recipes
-from ..runtime.names import MACHINE_NAMES
+from ..recipes import Recipes, matches
+from ..runtime.names import MACHINE_NAMES, numbers
+
+# What nvidia-smi and cloud catalogues put around a GPU's name.
+_GPU_DETAILS = re.compile(
+    r"(?i)\b(nvidia|tesla|geforce|generation|sxm\d?|pcie|nvl|hbm\de?|\d+ ?gb)\b"
+)
+_MOST_PATCHES = 9
 
 
-def deepspeed(text: str, recipes: Recipes) -> str:
-    return _release(text, "DeepSpeed", recipes.ops.newest)
+@dataclass(frozen=True)
+class Range:
+    """Versions such as ``>=0.18,<0.20``."""
+
+    specifier: str
+    releases: tuple[str, ...]
+    """Those in it that the recipes list."""
+
+    def __contains__(self, version: str) -> bool:
+        return version[:1].isdigit() and matches(version, self.specifier)
+
+
+def words(key: str, text: str) -> list[str]:
+    """Split one entry into values: "CUDA 12.8" and ">=2.9, <2.12" are one, "8.0 9.0" is two."""
+    text = re.sub(r"(?i)\b(cuda|python|torch|deepspeed) +(?=[\d<>=~!])", r"\1", text)
+    if key in ("deepspeed", "torch"):
+        text = re.sub(r"(?<=[<>=]) +", "", text)
+        if re.search(r"[<>~!]", text):
+            return [",".join(text.replace(",", " ").split())]
+    if key == "gpu_arch":
+        text = re.sub(r"-(?!\d)|-(?=\s)", " ", _GPU_DETAILS.sub(" ", text)).strip() or text
+        text = re.sub(r"(?i)\b(rtx|pro)[ -]+", r"\1", re.sub(r"(?i) +(?=(ti|ada)\b)", "", text))
+        text = re.sub(r"(?i)(?<=rtxpro) +", "", text)
+    return [word for word in re.split(r"[\s,;]+", text) if word]
+
+
+def deepspeed(text: str, recipes: Recipes) -> str | Range:
+    known = recipes.deepspeed.releases
+    return _range(text, "DeepSpeed", known) or _release(text, "DeepSpeed", recipes.ops.newest)
 
 
 def python(text: str, recipes: Recipes) -> str:
@@ -31,26 +66,28 @@ def python(text: str, recipes: Recipes) -> str:
     return version
 
 
-def torch(text: str, recipes: Recipes) -> tuple[str, str | None]:
+def torch(text: str, recipes: Recipes) -> tuple[str | Range, str | None]:
     """Return the version, and the CUDA that a spelling like ``2.9.1+cu128`` ties it to."""
+    known = sorted(recipes.torch_releases, key=numbers)
     public, plus, local = text.partition("+")
-    version = _release(public, "torch", recipes.torch.releases[-1].versions[-1])
-    if version not in recipes.torch_releases:
-        raise ValueError(
-            f"torch {version} is not a known release. {suggest(version, recipes.torch_releases)} "
-            "A new release needs an entry in recipes/torch.yaml."
-        )
+    version = _range(public, "torch", known) or _release(public, "torch", known[-1])
+    if isinstance(version, str) and version not in known:
+        # Any other version may have been released after the recipes were written.
+        if numbers(version) < numbers(known[0]):
+            raise ValueError(f"torch {version} is too old. The factory builds from {known[0]} on.")
+        if numbers(version)[2] > _MOST_PATCHES:
+            raise ValueError(f"torch {version} is not a known release. {suggest(version, known)}")
     return version, cuda(local, recipes) if plus else None
 
 
 def cuda(text: str, recipes: Recipes) -> str:
     word = text.lower()
-    if word == "cpu":
+    if word in ("cpu", PYPI):
         return word
     match = re.fullmatch(r"(?:cuda|cu)?[ _-]?(1\d)(?:\.(\d)(?:\.\d+)?|(\d))?", word)
     if match is None:
-        known = ["cpu", *recipes.toolchain.cuda]
-        raise ValueError(f"{text!r} is neither cpu nor a CUDA version. {suggest(word, known)}")
+        known = ["cpu", PYPI, *recipes.toolchain.cuda]
+        raise ValueError(f"{text!r} is not cpu, pypi or a CUDA version. {suggest(word, known)}")
     return f"{match[1]}.{match[2] or match[3] or 0}"
 
 
@@ -66,11 +103,25 @@ def gpu_arch(text: str, recipes: Recipes) -> str:
     word = text.lower()
     if word == "auto":
         return word
+    gpus = {name: found for found, names in recipes.gpus.gpus.items() for name in names}
+    name, plus, ptx = word.partition("+")
+    word = {key.lower().replace(" ", ""): gpus[key] for key in gpus}.get(name, name) + plus + ptx
     match = re.fullmatch(r"(sm|compute)?[_-]?(\d{1,2})\.?(\d)(a?)(\+ptx)?", word)
     capability = f"{match[2]}.{match[3]}" if match else word.removeprefix("sm_")
     if match is None or capability not in recipes.gpu_architectures:
-        hint = suggest(capability, ["auto", *recipes.gpu_architectures])
-        raise ValueError(f"{text!r} is not a GPU architecture, like 8.0, sm_90 or 9.0+PTX. {hint}")
+        # The nearest name would be another GPU, and building for that one helps nobody.
+        hint = (
+            suggest(capability, recipes.gpu_architectures)
+            if match
+            else "`nvidia-smi --query-gpu=compute_cap --format=csv` prints a GPU's."
+        )
+        raise ValueError(
+            f"{text!r} is not a GPU architecture, like 8.0, sm_90, 9.0+PTX or H100. {hint}"
+        )
+    if match[4] and numbers(capability) < (9, 0):
+        raise ValueError(
+            f"there is no {capability}a: the suffix exists from 9.0 on. Write {capability}."
+        )
     return capability + match[4] + ("+PTX" if match[5] or match[1] == "compute" else "")
 
 
@@ -102,6 +153,19 @@ def _op_spellings(recipes: Recipes) -> dict[str, str]:
     return spellings | {name: name for name in (*recipes.ops.ops, *recipes.op_sets)}
 
 
+def _range(text: str, project: str, known: list[str]) -> Range | None:
+    specifier = text.lower().removeprefix(project.lower())
+    if not re.search(r"[<>~!*]", specifier):
+        return None
+    try:
+        SpecifierSet(specifier := re.sub(r"^(?=\d)", "==", specifier))
+    except InvalidSpecifier:
+        raise ValueError(
+            f'{text!r} is not a range of {project} releases. Write it like ">={known[-1]}".'
+        ) from None
+    return Range(specifier, tuple(version for version in known if matches(version, specifier)))
+
+
 def _release(text: str, project: str, example: str) -> str:
     try:
         version = Version(text.lower().removeprefix(project.lower()).removeprefix("=="))
@@ -112,7 +176,5 @@ def _release(text: str, project: str, example: str) -> str:
         or str(version) != version.base_version
         or len(version.release) not in (2, 3)
     ):
-        raise ValueError(
-            f"{text!r} is not a {project} release. Write one exact version, like {example}."
-        )
+        raise ValueError(f"{text!r} is not a {project} release. Write it like {example}.")
     return f"{version.major}.{version.minor}.{version.micro}"

@@ -1,0 +1,46 @@
+"""A rough forecast of what building some cells from an empty cache costs.
+
+The figures are those of "The whole matrix" in docs/benchmarks.md.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..cell import Cell
+
+# CPU seconds for a cell of the `training` set, and how many ops that is.
+_CPU_CELL, _CPU_OPS = 283, 5
+_CUDA_CELL, _CUDA_OPS = 608, 11
+_EACH_GPU_ARCH = 97
+_FURTHER_PYTHON = 371
+_USUAL_GPU_ARCHS = 6
+# Gigabytes. NVIDIA's libraries and the toolkit are stored once for all Pythons.
+_CPU_TORCH, _CUDA_TORCH, _NVIDIA_LIBRARIES, _TOOLCHAIN = 0.8, 2.0, 3.5, 1.5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    cpu_hours: float
+    gigabytes: float
+
+
+def estimate(cells: Sequence[Cell]) -> Estimate:
+    seconds, stacks = 0.0, set()
+    for cell in cells:
+        stack = (cell.deepspeed, cell.torch, cell.cuda, cell.arch)
+        gpus = _USUAL_GPU_ARCHS if "auto" in cell.gpu_arch else len(cell.gpu_arch)
+        if cell.cuda == "cpu":
+            seconds += _CPU_CELL * len(cell.ops) / _CPU_OPS
+        else:
+            whole = _FURTHER_PYTHON if stack in stacks else _CUDA_CELL + _EACH_GPU_ARCH * gpus
+            seconds += whole * len(cell.ops) / _CUDA_OPS
+        stacks.add(stack)
+    torches = {(cell.torch, cell.cuda, cell.arch, cell.python) for cell in cells}
+    gigabytes = (
+        sum(_CPU_TORCH if cuda == "cpu" else _CUDA_TORCH for _, cuda, _, _ in torches)
+        + _NVIDIA_LIBRARIES * len({torch[:3] for torch in torches if torch[1] != "cpu"})
+        + _TOOLCHAIN * len({torch[1:3] for torch in torches})
+    )
+    return Estimate(seconds / 3600, gigabytes)
