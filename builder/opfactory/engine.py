@@ -23,9 +23,19 @@ _NAMES = ("docker", "podman")
 @dataclass(frozen=True)
 class Engine:
     name: str
+    alias: str | None = None
+    """The command that runs it, where that has another name: some systems call podman docker."""
 
     def run(self, job: Job, purpose: str, *arguments: str | Path) -> str:
-        return job.log.run(purpose, [self.name, *arguments], env=os.environ)
+        return job.log.run(purpose, [self.alias or self.name, *arguments], env=os.environ)
+
+    def search_path(self, folder: Path) -> str:
+        """Return a PATH on which the engine has its own name. It may put a link in ``folder``."""
+        path = os.environ.get("PATH", os.defpath)
+        if self.alias is None:
+            return path
+        (folder / self.name).symlink_to(shutil.which(self.alias) or self.alias)
+        return f"{folder}{os.pathsep}{path}"
 
     def image(self, job: Job, role: str) -> Image:
         """Return the ``build`` or the ``verify`` image, which is built the first time."""
@@ -97,5 +107,14 @@ def find_engine(job: Job) -> Engine:
     for name in filter(shutil.which, [named] if named else _NAMES):
         with contextlib.suppress(CommandError):
             Engine(name).run(job, f"asking {name}", "ps", "--quiet")
-            return Engine(name)
+            return _identify(job, name)
     raise FactoryError(f"no {named or 'docker or podman'} engine answers")
+
+
+def _identify(job: Job, command: str) -> Engine:
+    # Not --version, for which podman gives the name that it was called by.
+    try:
+        Engine(command).run(job, f"asking {command}", "info", "--format={{.Host.BuildahVersion}}")
+    except CommandError:
+        return Engine(command)
+    return Engine("podman", None if shutil.which("podman") else command)

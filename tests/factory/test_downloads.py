@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from opfactory import matrix
 from opfactory.cache import Cache
 from opfactory.cell import Release
 from opfactory.errors import FactoryError
-from opfactory.provision import deepspeed, pip
+from opfactory.provision import deepspeed, pip, toolchain, torch
 from support import servers, standins
 
 
@@ -104,3 +105,39 @@ def test_an_sdist_that_is_unsafe_or_cut(job, member, kept, tmp_path, monkeypatch
     with pytest.raises(FactoryError, match="damaged or unsafe"):
         deepspeed.fetch(job, Release("9.9.9"))
     assert not list(tmp_path.rglob("escaped"))
+
+
+def test_what_only_pytorchs_index_has_is_taken_from_there(job, tmp_path, monkeypatch):
+    """As the Triton of torch 2.7.1+cu128 for aarch64."""
+    ours, theirs = tmp_path / "links", tmp_path / "whl/cu128/triton"
+    for folder in (ours, theirs, tmp_path / "simple"):
+        folder.mkdir(parents=True)
+    standins.torch(ours, "2.7.1+cu128", "12.8", requires=["triton==3.3.1"])
+    standins.package(ours, "setuptools", "80", {})
+    triton = standins.package(theirs, "triton", "3.3.1", {"triton/__init__.py": b""})
+    (theirs / "index.html").write_text(f'<a href="{triton.name}">triton</a>')
+    monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "simple").as_uri())
+    monkeypatch.setenv("PIP_FIND_LINKS", str(ours))
+    table = job.recipes.torch.model_copy(update={"index": (tmp_path / "whl").as_uri()})
+    job = replace(job, recipes=replace(job.recipes, torch=table))
+    site = torch.install(job, Path(sys.executable), "2.7.1", "12.8", "aarch64")
+    assert (site / "triton/__init__.py").exists()
+
+
+def test_a_torch_that_the_recipes_lack_is_read_from_its_wheel(job, tmp_path, monkeypatch):
+    standins.torch(tmp_path, "2.14.2", "13.7", gpu_code=b"sm_80 sm_90a sm_120 compute_120")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    monkeypatch.setattr(toolchain, "python", lambda *_: Path(sys.executable))
+    (tmp_path / "matrix.yaml").write_text(
+        "{deepspeed: 0.20.3, python: current, torch: 2.14.2, cuda: [pypi, 12.6]}"
+    )
+    read = matrix.read(tmp_path / "matrix.yaml", None, job.recipes)
+    pypis, other = matrix.expand(read, job.recipes).cells
+    cell = matrix.settle(pypis, torch.learn(job, pypis))
+    assert (cell.cuda, cell.gpu_arch, cell.pending) == ("13.7", ("8.0", "9.0", "12.0+PTX"), None)
+    assert matrix.settle(pypis, torch.learn(replace(job, offline=True), pypis)) == cell
+
+    table = job.recipes.torch.model_copy(update={"index": (tmp_path / "whl").as_uri()})
+    with pytest.raises(FactoryError, match=r"found no torch==2\.14\.2\+cu126"):
+        torch.learn(replace(job, recipes=replace(job.recipes, torch=table)), other)

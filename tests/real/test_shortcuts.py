@@ -58,6 +58,8 @@ def test_ops_export_and_compute_what_they_do_when_built_the_plain_way(job, tmp_p
     monkeypatch.setattr(shortcuts, "lean_headers", lambda *_: [])
     monkeypatch.setattr(shortcuts, "mergeable", lambda *_: [])
     monkeypatch.setattr(shortcuts, "is_only_bindings", lambda *_: False)
+    monkeypatch.setattr(shortcuts, "is_free_of_simd", lambda *_: False)
+    monkeypatch.setattr(shortcuts, "without_unused_cuda", lambda flags, _: flags)
     plain_files, plain = exports("plain")
     assert quick_files != plain_files
     assert quick == plain

@@ -40,7 +40,7 @@ def package(folder, name, version, files, requires=()):
     return write_wheel(folder, name, version, "py3-none-any", {**files, **metadata})
 
 
-def torch(folder, version, cuda=None, *, hip=None, commit=None, gpu_code=b""):
+def torch(folder, version, cuda=None, *, hip=None, commit=None, gpu_code=b"", requires=()):
     public = version.partition("+")[0]
     full = version if "+" in version else f"{version}+{flavour(cuda or 'cpu')}"
     text = (
@@ -49,7 +49,7 @@ def torch(folder, version, cuda=None, *, hip=None, commit=None, gpu_code=b""):
     )
     files = {"torch/__init__.py": IMPORT_TRAP, "torch/version.py": text.encode()}
     files["torch/lib/libtorch_python.so"] = b"\0sm_%d\0" + gpu_code + b"\0"
-    return package(folder, "torch", version, files)
+    return package(folder, "torch", version, files, requires)
 
 
 def deepspeed(folder, version, kernel=b"// a kernel\n"):

@@ -35,7 +35,10 @@ class ContainerBackend:
 
     @classmethod
     def prepare(cls, job: Job, engine: Engine) -> ContainerBackend:
-        return cls(engine.image(job, "build"), engine.image(job, "verify"))
+        backend = cls(engine.image(job, "build"), engine.image(job, "verify"))
+        with job.cache.scratch() as scratch:  # An engine may answer, and yet start no container.
+            backend.verify_image.run(job, ["/bin/sh", "-c", ":"], scratch, {})
+        return backend
 
     def fetch(self, job: Job, python: str) -> Path:
         """Return what becomes /opt/python, so that the base image needs no Python."""
@@ -81,6 +84,7 @@ class ContainerBackend:
             (front / "cibuildwheel.toml").write_text("".join(["[tool.cibuildwheel]\n", *lines]))
             flags = ["--platform=linux", "--config-file=cibuildwheel.toml"]
             variables = {k: v for k, v in os.environ.items() if not k.startswith("CIBW_")}
+            variables["PATH"] = engine.search_path(front)
             job.log.run(
                 "compiling",
                 [sys.executable, "-u", "-m", "cibuildwheel", *flags, "--output-dir", folder],

@@ -13,7 +13,7 @@ from ..cell import Cell
 from ..errors import FactoryError, suggest
 from ..job import Job
 from ..provision.stack import Stack
-from ..recipes import ACCELERATORS, Fix
+from ..recipes import Fix
 from .layout import LIBRARIES, SITE, SOURCE, TORCH_LIBRARIES, WHEELS, Layout
 
 
@@ -44,10 +44,7 @@ def extract(
     extensions: dict[str, Extension] = {}
     offered: set[str] = set()
     omitted = dict(cell.omitted)
-    # A CUDA wheel also serves the CPU accelerator, for nodes without a GPU.
-    folder = layout.root / SOURCE / "accelerator"
-    known = [name for name in ACCELERATORS if (folder / f"{name}_accelerator.py").exists()]
-    for accelerator in [name for name in known if name == "cpu" or cell.cuda != "cpu"]:
+    for accelerator in stack.source.accelerators(cell.cuda):
         found, names, refused = _ask(job, cell, stack, layout, accelerator)
         offered |= names
         omitted |= refused
@@ -146,6 +143,6 @@ def _extension(op: dict[str, Any], fix: Fix, layout: Layout) -> Extension:
         builder=op["builder"],
         accelerators=(),
         sources=tuple(map(source, op["sources"])),
-        include_dirs=tuple(dict.fromkeys(map(layout.relative, op["include_dirs"]))),
+        include_dirs=tuple(dict.fromkeys(map(layout.include_dir, op["include_dirs"]))),
         link_flags=tuple(layout.relative(flag) for flag in link_flags if flag not in dropped),
     )

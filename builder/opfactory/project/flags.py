@@ -106,6 +106,12 @@ def link_flags(extension: Extension, layout: Layout) -> list[str]:
     ]
 
 
+def from_toolkit(extension: Extension, layout: Layout) -> set[str]:
+    """Name the libraries, like ``libcurand``, that the op links and only the toolkit has."""
+    paths = {layout.relative(str(path)): path.stem for path in layout.toolkit_libraries}
+    return {paths[flag] for flag in link_flags(extension, layout) if flag in paths}
+
+
 def reproducible_flags(source: SourceFile) -> list[str]:
     """nvcc makes private symbols' names from the file's full path, and sometimes from the time."""
     return [
@@ -120,9 +126,10 @@ def _library(name: str, layout: Layout) -> str:
     found: Iterable[Path] = [
         *(Path(TORCH_LIBRARIES, soname) for soname in layout.stack.libraries),
         *layout.bundleable,
+        *layout.toolkit_libraries,
     ]
     if layout.cuda_home:
-        found = [*found, *sorted((layout.root / layout.cuda_home).glob("lib/**/*.so"))]
+        found = [*found, *sorted((layout.root / layout.cuda_home).glob("lib/stubs/*.so"))]
     # Some torch wheels rename their OpenMP runtime, as in libgomp-a34b3233.so.1.
     pattern = re.compile(rf"lib{re.escape(name)}(-[0-9a-f]{{8}})?\.so(\.\d+)*")
     return next(

@@ -25,6 +25,7 @@ NATIVE = "native"
 PAYLOAD = "payload"
 LIBRARIES = "toolchain/libraries"
 WHEELS = "toolchain/wheels"
+OTHER_HEADERS = "toolchain/headers"
 RUNTIME = "obj/runtime"
 
 
@@ -54,6 +55,24 @@ class Layout:
         """The shared libraries that the recipes supply, for ops to link and the wheel to bundle."""
         patterns = (f"{LIBRARIES}/lib/*.so", f"{WHEELS}/*/*.so")
         return [path for pattern in patterns for path in sorted(self.root.glob(pattern))]
+
+    @property
+    def toolkit_libraries(self) -> list[Path]:
+        """What ops link when torch lacks it, as 2.16 lacks cuRAND. The wheel bundles those too."""
+        return sorted((self.root / self.cuda_home).glob("lib/*.so")) if self.cuda_home else []
+
+    def include_dir(self, folder: str) -> str:
+        """Link a folder of headers in, if it is outside: conda keeps torch's in its include/."""
+        path = self.relative(folder)
+        if not os.path.isabs(path):
+            return path
+        links = self.root / OTHER_HEADERS
+        links.mkdir(exist_ok=True)
+        known = {os.readlink(link): link for link in links.iterdir()}
+        link = known.get(path, links / str(len(known)))
+        if path not in known:
+            link.symlink_to(path)
+        return self.relative(str(link))
 
     def write(self, name: str, data: bytes) -> None:
         path = self.root / name

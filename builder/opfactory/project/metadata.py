@@ -62,8 +62,9 @@ def licences(stack: Stack, toolchain: Toolchain, libraries: set[str]) -> dict[st
             text = torch.read_text(f"licenses/{name}") or torch.read_text(name)
             if text:
                 found[f"torch/{name}"] = text.encode()
+    roles = {package["name"]: package["role"] for package in toolchain.packages}
     for package in libraries:
-        texts = conda.licences(toolchain.prefixes["libraries"], package)
+        texts = conda.licences(toolchain.prefixes[roles[package]], package)
         found |= {f"{package}/{name}": text for name, text in texts.items()}
     if "wheels" in toolchain.prefixes:
         for info in toolchain.prefixes["wheels"].path.glob("*.dist-info"):

@@ -18,10 +18,10 @@ from ..runtime import wheelfile
 from ..runtime.fit import Target
 from ..runtime.manifest import Manifest
 from ..runtime.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH
-from ..scripts import cell_backend, compile_object
+from ..scripts import cell_backend, check_inputs, compile_object
 from . import metadata, object_cache, old_runtime
 from .extraction import extract
-from .flags import gpu_arch
+from .flags import from_toolkit, gpu_arch
 from .graph import CPU_PROBE, Graph
 from .layout import NATIVE, PAYLOAD, Layout
 
@@ -86,6 +86,8 @@ def write(
         inputs=inputs,
     )
     included = {spec.split()[0] for fix in fixes for spec in fix.packages}
+    linked = {name for found in extensions for name in from_toolkit(found, layout)}
+    included |= linked & {package["name"] for package in toolchain.packages}
     licences = metadata.licences(stack, toolchain, included)
     info = wheelfile.dist_info(BINARY, str(manifest.version))
     texts = {
@@ -110,6 +112,6 @@ def write(
     (root / "wheel.json").write_text(json.dumps(wheel, indent=1))
     (root / "build.ninja").write_text(graph.finish())
     (root / "pyproject.toml").write_text(_PYPROJECT)
-    for module in (cell_backend, compile_object, wheelfile):
+    for module in (cell_backend, check_inputs, compile_object, wheelfile):
         shutil.copy(str(module.__file__), root)
     return Project(layout, manifest)

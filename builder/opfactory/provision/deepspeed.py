@@ -22,6 +22,7 @@ from ..errors import FactoryError
 from ..job import Job
 from ..lock import Pin
 from ..process import CommandError
+from ..recipes import ACCELERATORS
 from ..runtime.environment import op_source_fingerprint
 from ..runtime.urls import redact
 from . import pinned, pip
@@ -46,6 +47,11 @@ class Source:
     @property
     def fingerprint(self) -> str:
         return op_source_fingerprint(self.tree / "csrc", self.tree / "deepspeed")
+
+    def accelerators(self, cuda: str) -> list[str]:
+        """Those that a wheel serves. A CUDA wheel has the CPU's too, for nodes without a GPU."""
+        wanted = [name for name in ACCELERATORS if name == "cpu" or cuda != "cpu"]
+        return [n for n in wanted if (self.tree / f"accelerator/{n}_accelerator.py").exists()]
 
     def copy_to(self, folder: Path) -> None:
         def skip(parent: str, names: list[str]) -> set[str]:

@@ -107,7 +107,7 @@ def download(
             job.progress("the download failed; trying again")
             time.sleep(_PAUSE_SECONDS * (_TRIES - tries_left))
             command = [*command, "--no-cache-dir"]  # pip may have kept the damaged copy.
-    return [_pin(path) for path in sorted(folder.iterdir())]
+    return [pin(path) for path in sorted(folder.iterdir())]
 
 
 def _diagnose(error: CommandError, log: str, is_pinned: bool) -> tuple[Exception, bool]:
@@ -163,7 +163,7 @@ def unpack(wheels: Iterable[Path], target: Path) -> None:
             ) from error
 
 
-def _pin(path: Path) -> Pin:
+def pin(path: Path) -> Pin:
     parse = parse_wheel_filename if path.suffix == ".whl" else parse_sdist_filename
     name, version = parse(path.name)[:2]
     return {"name": name, "version": str(version), "sha256": file_sha256(path)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,11 +26,22 @@ class Stack:
     """What ``sys.path`` needs for importing torch, setuptools and DeepSpeed."""
     variables: dict[str, str] = field(default_factory=dict)
     """What importing torch needs."""
+    is_given: bool = False
+    """Whether it is an environment of the user's, and not the factory's own download."""
+    is_private: bool = False
+    """Whether a wheel that is built against it fits only this very build of torch."""
 
     @property
     def cuda_headers(self) -> list[Path]:
         """The header folders of the CUDA libraries that torch depends on."""
         return sorted(self.torch.parent.glob("nvidia/*/include"))
+
+    def has_headers_of(self, package: str) -> bool:
+        """Whether torch brings what a conda-forge package such as libcurand-dev would."""
+        name = re.sub(r"^lib|-dev.*", "", package)
+        headers = (f"{name}.h", f"{name}_common.h")
+        found = any((folder / file).exists() for folder in self.cuda_headers for file in headers)
+        return found and any(soname.startswith(f"lib{name}.so") for soname in self.libraries)
 
     def expose_in(self, site: Path) -> None:
         """Make torch and DeepSpeed importable in the environment that has this site-packages."""

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import json
+import zipfile
 from pathlib import Path
 
+from ..cell import PYPI, Cell
 from ..errors import FactoryError
 from ..job import Job
 from ..lock import Pin
 from ..process import Command, CommandError
 from ..recipes import Recipes, matches
-from ..runtime.environment import read_torch
+from ..runtime.environment import read_torch, torch_architectures
 from ..runtime.fit import public
-from ..runtime.names import flavour
-from . import pinned, pip
+from ..runtime.names import flavour, numbers
+from . import pinned, pip, toolchain
+
+_FACTS = "facts.json"
+_Source = tuple[str, Command]
+"""A requirement, and the options with which pip looks for it."""
 
 
 def install(job: Job, python: Path, version: str, cuda: str, arch: str) -> Path:
@@ -23,9 +30,8 @@ def install(job: Job, python: Path, version: str, cuda: str, arch: str) -> Path:
         own = pins and [pin for pin in pins if pin["name"] == "torch"]
         others = pins and [pin for pin in pins if pin["name"] != "torch"]
         with job.cache.scratch() as scratch:
-            wheel = _download(job, python, version, cuda, arch, scratch, own)
-            needs: Command = [wheel, setuptools_requirement(job.recipes, version)]
-            pins = pip.download(job, scratch, needs, others, python=python)
+            wheel = _download(job, python, _sources(job.recipes, version, cuda, arch), scratch, own)
+            pins = _download_dependencies(job, python, wheel, version, cuda, others)
             job.progress(f"installing torch {name}")
             pip.unpack(scratch.iterdir(), path)
         found = read_torch(path / "torch")
@@ -46,19 +52,69 @@ def setuptools_requirement(recipes: Recipes, version: str | None) -> str:
     )
 
 
-def _download(
-    job: Job, python: Path, version: str, cuda: str, arch: str, folder: Path, pin: list[Pin] | None
-) -> Path:
-    """Try the user's pip settings first. PyTorch's index is asked for the torch wheel alone."""
-    tagged = f"torch=={version}+{flavour(cuda)}"
-    index = f"{job.recipes.torch.index}/{flavour(cuda)}"
-    attempts: list[tuple[str, Command]] = [(tagged, []), (tagged, ["--index-url", index])]
-    release = job.recipes.torch_releases.get(version)
-    if release and release.flavours(arch).pypi == cuda:
-        attempts.insert(0, (f"torch==={version}", []))  # PyPI's has no flavour in its version.
+def learn(job: Job, cell: Cell) -> Recipes:
+    """Return the recipes with the cell's torch added, from what its wheel says."""
+    version, wanted = cell.torch, cell.cuda
 
+    def fill(path: Path, pins: list[Pin] | None) -> list[Pin]:
+        toolchain.check_buildable(wanted, cell.arch)
+        python = toolchain.python(job, cell.python, cell.arch)
+        with job.cache.scratch() as scratch:
+            sources = _sources(job.recipes, version, wanted, cell.arch)
+            wheel = _download(job, python, sources, scratch, pins)
+            facts = _read(wheel, scratch)
+            if wanted not in (PYPI, facts["cuda"]):  # PyPI's was found, and has another flavour.
+                wheel.unlink()
+                wheel = _download(job, python, sources[::2], scratch, pins)
+                facts = _read(wheel, scratch)
+            (path / _FACTS).write_text(json.dumps(facts))
+            return [pip.pin(wheel)]
+
+    name = f"torch-facts-{version}-{wanted}-python{cell.python}-{cell.arch}"
+    found = pinned.download(job, "packages", name, f"torch {cell.torch_build}, to read it", fill)
+    return job.recipes.with_torch(version, **json.loads((found.path / _FACTS).read_text()))
+
+
+def plain_architectures(torch: Path) -> list[str]:
+    """Return a torch's GPU architectures as recipes/torch.yaml lists them: without suffixes."""
+    names = {name.removesuffix("+PTX").removesuffix("a") for name in torch_architectures(torch)}
+    return sorted(names, key=numbers)
+
+
+def _read(wheel: Path, scratch: Path) -> dict[str, object]:
+    with zipfile.ZipFile(wheel) as archive:
+        wanted = {"torch/version.py", "torch/lib/libtorch_python.so"}
+        archive.extractall(scratch, wanted.intersection(archive.namelist()))
+    return {
+        "cuda": read_torch(scratch / "torch").cuda,
+        "gpu_arch": plain_architectures(scratch / "torch"),
+        "is_pypis": "+" not in wheel.name,  # PyPI's has no flavour in its version.
+    }
+
+
+def _sources(recipes: Recipes, version: str, cuda: str, arch: str) -> list[_Source]:
+    """The user's pip settings come first. PyTorch's index is asked for the torch wheel alone."""
+    untagged: _Source = (f"torch==={version}", [])
+    if cuda == PYPI:
+        return [untagged]
+    tagged = f"torch=={version}+{flavour(cuda)}"
+    own: _Source = (tagged, [])
+    pytorchs: _Source = (tagged, ["--index-url", _index(recipes, cuda)])
+    release = recipes.torch_releases.get(version)
+    if release is None:
+        return [own, untagged, pytorchs]
+    return [untagged, own, pytorchs] if release.flavours(arch).pypi == cuda else [own, pytorchs]
+
+
+def _index(recipes: Recipes, cuda: str) -> str:
+    return f"{recipes.torch.index}/{flavour(cuda)}"
+
+
+def _download(
+    job: Job, python: Path, sources: list[_Source], folder: Path, pin: list[Pin] | None
+) -> Path:
     errors: list[FactoryError] = []
-    for requirement, source in attempts:
+    for requirement, source in sources:
         options: Command = ["--no-deps", "--only-binary=:all:", *source]
         try:
             pip.download(job, folder, [requirement], pin, options, python=python)
@@ -66,7 +122,22 @@ def _download(
             errors.append(error)
         else:
             return next(folder.glob("torch-*.whl"))
+    elsewhere = f" or at {source[-1]}" if source else ""
     raise FactoryError(
-        f"found no {tagged} for {python.name}, through pip's settings or at {index}.\n"
+        f"found no {requirement} for {python.name}, through pip's settings{elsewhere}.\n"
         f"Download that wheel, and name its folder in PIP_FIND_LINKS. {errors[0]}"
     )
+
+
+def _download_dependencies(
+    job: Job, python: Path, wheel: Path, version: str, cuda: str, pins: list[Pin] | None
+) -> list[Pin]:
+    """PyTorch's index is asked only when pip's own lack something, as PyPI lacks some Tritons."""
+    needs: Command = [wheel, setuptools_requirement(job.recipes, version)]
+    try:
+        return pip.download(job, wheel.parent, needs, pins, python=python)
+    except CommandError as error:
+        if "+" not in wheel.name or "No matching distribution" not in error.output:
+            raise
+    options = ["--only-binary=:all:", "--extra-index-url", _index(job.recipes, cuda)]
+    return pip.download(job, wheel.parent, needs, pins, options, python=python)

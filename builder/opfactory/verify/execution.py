@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ..cell import host_arch
 from ..engine import Image
 from ..job import Job
 from ..process import CommandError, bare_environment
-from ..provision import pip
 from ..provision.emulation import find_qemu
 from ..provision.stack import Stack
-from ..runtime import __version__ as loader_version
-from ..runtime.distribution import write_loader_wheel
+from . import clean_room
 from .wheel import OpenWheel
 
 # So that verifying stays on the GPUs that the user was given.
@@ -44,7 +40,7 @@ def run(job: Job, wheel: OpenWheel, stack: Stack, image: Image | None) -> list[O
     arch = wheel.manifest.cell.arch
     is_foreign = arch != host_arch()
     with job.cache.scratch() as scratch:
-        python = _install(job, wheel, stack, scratch)
+        python = clean_room.make(job, stack, scratch, wheel.path)
         variables = bare_environment(scratch, python.parent) | stack.variables
         selftest = [str(python), "-m", "ds_prebuilt_ops", "selftest", "--json"]
 
@@ -80,23 +76,6 @@ def run(job: Job, wheel: OpenWheel, stack: Stack, image: Image | None) -> list[O
 
 def _any_failed(outcomes: list[Outcome]) -> bool:
     return any(outcome.status == "failed" for outcome in outcomes)
-
-
-def _install(job: Job, wheel: OpenWheel, stack: Stack, scratch: Path) -> Path:
-    variables = bare_environment(scratch) | stack.variables
-    job.log.run(
-        "making an environment",
-        [stack.python, "-m", "venv", "--without-pip", scratch / "env"],
-        env=variables,
-    )
-    python = scratch / "env/bin/python"
-    site = next((scratch / "env/lib").glob("python*/site-packages"))
-    stack.expose_in(site)
-    # Older releases of DeepSpeed run df at import, and this folder is all of PATH.
-    if df := shutil.which("df", path=os.defpath):
-        python.with_name("df").symlink_to(df)
-    pip.unpack([write_loader_wheel(scratch, loader_version), wheel.path], site)
-    return python
 
 
 def _outcomes(selftest: Callable[[], str], emulated: bool) -> list[Outcome]:

@@ -1,0 +1,37 @@
+"""Imports torch, and then DeepSpeed on each accelerator, as the selftest of a wheel will.
+
+Usage, with the loader installed: try_imports.py ACCELERATOR...
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import traceback
+
+
+def main(*accelerators: str) -> int:
+    del sys.path[0]  # This script's folder.
+    importlib.import_module("torch")
+    for accelerator in accelerators:
+        if os.fork() == 0:  # A process can choose its accelerator only once.
+            os._exit(_import_deepspeed(accelerator))
+        if os.wait()[1]:
+            print(f"DeepSpeed does not import on its {accelerator} accelerator.")
+            return 1
+    return 0
+
+
+def _import_deepspeed(accelerator: str) -> int:
+    os.environ["DS_ACCELERATOR"] = accelerator
+    try:
+        importlib.import_module("deepspeed")
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,31 @@
+"""A virtual environment that has a stack and the loader, and no compiler on its PATH."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from ..job import Job
+from ..process import bare_environment
+from ..provision import pip
+from ..provision.stack import Stack
+from ..runtime import __version__ as loader_version
+from ..runtime.distribution import write_loader_wheel
+
+
+def make(job: Job, stack: Stack, folder: Path, *wheels: Path) -> Path:
+    """Return its Python."""
+    job.log.run(
+        "making an environment",
+        [stack.python, "-m", "venv", "--without-pip", folder / "env"],
+        env=bare_environment(folder) | stack.variables,
+    )
+    python = folder / "env/bin/python"
+    site = next((folder / "env/lib").glob("python*/site-packages"))
+    stack.expose_in(site)
+    # Older releases of DeepSpeed run df at import, and this folder is all of PATH.
+    if df := shutil.which("df", path=os.defpath):
+        python.with_name("df").symlink_to(df)
+    pip.unpack([write_loader_wheel(folder, loader_version), *wheels], site)
+    return python
