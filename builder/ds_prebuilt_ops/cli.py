@@ -103,7 +103,7 @@ def _doctor(arguments: argparse.Namespace) -> int:
             )
         )
         if finding.fix:
-            print(f"{indent}fix: {finding.fix}")
+            print(textwrap.indent(f"fix: {finding.fix}", indent))
     print(f"\n{problems} problem{'s' * (problems > 1)}." if problems else "\nNo problem found.")
     return bool(problems)
 

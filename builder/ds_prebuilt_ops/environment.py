@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import importlib.util
+import mmap
 import os
 import re
 import sys
@@ -29,6 +30,14 @@ class Torch:
     git_version: str | None = None
     cxx11_abi: bool | None = None
     folder: Path | None = None
+
+    @property
+    def is_release(self) -> bool:
+        """Whether it is PyTorch's own wheel, and not conda's, a vendor's or a nightly."""
+        version = re.fullmatch(r"\d+\.\d+\.\d+(\+(?:cpu|cu\d+))?", self.version)
+        if version is None or self.folder is None:  # Of a described torch, no more is known.
+            return version is not None
+        return bool(version[1] and re.fullmatch("[0-9a-f]{40}", self.git_version or ""))
 
     @cached_property
     def fingerprint(self) -> str | None:
@@ -104,6 +113,20 @@ def read_torch(folder: Path) -> Torch:
         cxx11_abi=abi is None or abi[1] == "1",
         folder=folder,
     )
+
+
+def torch_architectures(folder: Path) -> list[str]:
+    """Find the text that ``torch.cuda.get_arch_list()`` returns, without importing torch."""
+    try:
+        with (
+            (folder / "lib/libtorch_python.so").open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
+            lists = re.findall(rb"\0(sm_\d+a?(?: (?:sm|compute)_\d+a?)*)\0", data)
+    except (OSError, ValueError):
+        return []
+    found = re.findall(r"(sm|compute)_(\d+)(\da?)", max(lists, key=len, default=b"").decode())
+    return [f"{major}.{minor}{'+PTX' * (kind == 'compute')}" for kind, major, minor in found]
 
 
 def read_deepspeed(folder: Path) -> DeepSpeed:

@@ -6,12 +6,12 @@ import functools
 import sys
 from types import ModuleType
 
-from . import environment, gpu, installed
+from . import advice, environment, gpu, installed
 from .errors import OpUnavailableError
 from .fit import differences
 from .installed import InstalledWheel
 from .manifest import Op
-from .names import REBUILD, REPAIR_COMMAND
+from .names import BUILD_COMMAND, REPAIR_COMMAND
 
 _loaded: dict[str, ModuleType] = {}
 
@@ -26,7 +26,8 @@ def fitting_wheel() -> InstalledWheel:
         raise OpUnavailableError(
             f"The installed wheel, {wheel.manifest.version}, was built for another environment:"
             f"{listed}\nInstall the one that fits: {REPAIR_COMMAND}\n"
-            "(add --index-url URL unless your installer's settings name the index)"
+            "(add --index-url URL unless your installer's settings name the index)\n"
+            f"Or, with no index, build it: {BUILD_COMMAND}"
         )
     return wheel
 
@@ -44,9 +45,9 @@ def choose(name: str, builder: str) -> tuple[Op, str]:
             why = f"It has that op for another accelerator, but not for {builder}."
         else:
             why = f"It holds: {held}."
+        fix = "" if name in manifest.omitted else f"\n{advice.for_more(manifest, 'ops', name)}"
         raise OpUnavailableError(
-            f"The installed wheel, {manifest.version}, lacks {name}. {why}\n"
-            f"Add {name} to `ops` in the matrix, {REBUILD}"
+            f"The installed wheel, {manifest.version}, lacks {name}. {why}{fix}"
         )
     instruction_set = wheel.best_instruction_set(op)
     if instruction_set is None:
@@ -78,7 +79,8 @@ def _check_gpu(op: Op) -> None:
             )
         return
     if gpus and not any(gpu.can_run(op.gpu_arch, device) for device in gpus):
+        fix = advice.for_more(fitting_wheel().manifest, "gpu_arch", gpus[0].arch)
         raise OpUnavailableError(
             f"{op.name} has neither machine code nor PTX for {gpus[0]}. It was built for "
-            f"{', '.join(op.gpu_arch)}.\nAdd {gpus[0].arch} to `gpu_arch` in the matrix, {REBUILD}"
+            f"{', '.join(op.gpu_arch)}.\n{fix}"
         )

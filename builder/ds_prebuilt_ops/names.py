@@ -12,6 +12,9 @@ BINARY_PACKAGE = "ds_prebuilt_ops_bin"
 MANIFEST_PATH = f"{BINARY_PACKAGE}/manifest.json"
 REPAIR_COMMAND = "ds-prebuilt-ops install"
 REBUILD = f"raise `revision`, run `opfactory build --matrix`, and then: {REPAIR_COMMAND}"
+BUILD_COMMAND = "opfactory install"
+PERSONAL = 0
+"""The revision of a wheel that has code for only one person's GPUs. No index offers it."""
 CELL_LINE = "Built for: "
 """Starts the line of a binary's description that holds its cell, as JSON."""
 

@@ -9,6 +9,7 @@ from typing import Callable
 from . import __version__, installed
 from .errors import PrebuiltOpsError
 from .installers import Installer
+from .names import numbers
 from .resolution import Resolution
 from .urls import redact
 
@@ -22,10 +23,11 @@ def install(
     """Return whether anything had to change."""
     if resolution.chosen is None:
         raise PrebuiltOpsError(resolution.problem)
-    if _is_in_place(resolution):
-        return False
     loader, binary = resolution.pins
-    pins = [binary] if resolution.loader == __version__ else [loader, binary]
+    pins = [loader] if numbers(resolution.loader) > numbers(__version__) else []
+    pins += [] if _is_in_place(resolution) else [binary]
+    if not pins:
+        return False
     variables = {**os.environ, **(installer.index_variables(index_url) if index_url else {})}
     with subprocess.Popen(
         [*installer.command(), *pins],

@@ -14,7 +14,7 @@ from .errors import PrebuiltOpsError
 from .fit import Target
 from .installers import Settings
 from .manifest import from_fields
-from .names import BINARY, CELL_LINE, LOADER, BinaryVersion, numbers
+from .names import BINARY, CELL_LINE, LOADER, PERSONAL, BinaryVersion, numbers
 from .resolver import Candidate
 from .simple import Client, IndexUnreadableError, Link
 from .urls import redact
@@ -22,6 +22,7 @@ from .urls import redact
 _FILENAME = re.compile(
     rf"{BINARY.replace('-', '_')}-([^-]+)-cp3(\d+)-cp3\d+-manylinux_(\d+)_(\d+)_(\w+)\.whl"
 )
+_LOADER_WHEEL = re.compile(rf"{LOADER.replace('-', '_')}-([\d.]+)-py3-none-any\.whl")
 # Every Python and machine has a wheel of the same version.
 _parse_version = functools.cache(BinaryVersion.parse)
 
@@ -66,7 +67,7 @@ def resolve(
             candidate, needs = read_details(settings.client, offer)
             found = resolver.misfit(candidate, environment)
             if not found:
-                chosen, loader = offer, max(loader, needs, key=numbers)
+                chosen, loader = offer, _loader(settings, needs)
                 continue
         if found:
             misfits.append(candidate)
@@ -90,7 +91,7 @@ def resolve(
 def offer_of(link: Link) -> Offer | None:
     match = _FILENAME.fullmatch(link.filename)
     version = _parse_version(match[1]) if match else None
-    if match is None or version is None:
+    if match is None or version is None or version.revision == PERSONAL:
         return None
     cell = Target(
         deepspeed=version.deepspeed,
@@ -130,10 +131,23 @@ def _metadata_of(wheel: bytes) -> bytes:
         )
 
 
+def _links(settings: Settings, project: str) -> list[Link]:
+    client = settings.client
+    links = [link for index in settings.indexes for link in client.project(index, project)]
+    return links + [link for location in settings.find_links for link in client.links(location)]
+
+
+def _loader(settings: Settings, oldest: str) -> str:
+    """Return the newest loader that can be installed from there, or else the running one."""
+    links = (link for link in _links(settings, LOADER) if link.yanked is None)
+    offered = [match[1] for link in links if (match := _LOADER_WHEEL.fullmatch(link.filename))]
+    usable = [version for version in offered if numbers(version) >= numbers(oldest)]
+    return max(usable or [__version__, oldest], key=numbers)
+
+
 def _offers(settings: Settings) -> list[Offer]:
-    links = [link for index in settings.indexes for link in settings.client.project(index, BINARY)]
-    links += [link for location in settings.find_links for link in settings.client.links(location)]
-    offers = {link.filename: offer for link in reversed(links) if (offer := offer_of(link))}
+    links = reversed(_links(settings, BINARY))
+    offers = {link.filename: offer for link in links if (offer := offer_of(link))}
     if not offers:
         places = ", ".join(map(redact, [*settings.indexes, *settings.find_links]))
         looked = f"No {BINARY} wheel is at {places}." if places else "No index is set."

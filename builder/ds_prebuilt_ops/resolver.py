@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from . import advice
 from .environment import Environment
 from .errors import PrebuiltOpsError
 from .fit import Difference, Target, differences
@@ -14,7 +13,6 @@ from .manifest import version_of
 from .names import BINARY, BinaryVersion, numbers
 
 _NEAREST = 3
-_MACHINES = ("x86_64", "aarch64")
 
 
 class NoFitError(PrebuiltOpsError):
@@ -92,33 +90,6 @@ def explain_no_fit(candidates: Iterable[Candidate], environment: Environment) ->
     lines.append("The nearest wheels:" if misses else "The index offers no binary wheel.")
     for candidate, found in misses[:_NEAREST]:
         lines += [f"  {candidate}", *(f"    - {difference}" for difference in found)]
-    return "\n".join([*lines, _advice(environment)])
-
-
-def _advice(environment: Environment) -> str:
-    torch, deepspeed = environment.torch, environment.deepspeed
-    if environment.system != "linux" or environment.machine not in _MACHINES:
-        return f"Wheels are built only for Linux on {' and '.join(_MACHINES)}."
-    if numbers(environment.glibc or "0") < (2, 28):
-        return "Wheels need glibc 2.28 or newer. Use a newer system or container image."
-    if not environment.python.replace(".", "").isdigit():
-        return "Wheels are built only for CPython with the GIL."
-    if torch and " " in torch.cuda:
-        return "Wheels are built only for torch's CPU and CUDA flavours."
-    lines = []
-    if torch and deepspeed and environment.executable:
-        lines.append("To build one for exactly this torch and DeepSpeed:")
-        lines.append(f"  opfactory build --for-env {shlex.quote(environment.executable)}")
-    axes = {
-        "deepspeed": deepspeed and deepspeed.version,
-        "python": environment.python,
-        "torch": torch and re.sub(r"\+(cpu|cu\d+)$", "", torch.version),
-        "cuda": torch and torch.cuda,
-        "arch": environment.machine,
-    }
-    # A matrix can name only releases, not a nightly or a vendor's build.
-    if all(re.fullmatch(r"[\d.]+", axes[name] or "0") for name in ("deepspeed", "torch")):
-        only = " ".join(f"--only {key}={value}" for key, value in axes.items() if value)
-        lines.append("To build one for these releases, add them to the matrix and run:")
-        lines.append(f"  opfactory build --matrix {only}")
-    return "\n".join(lines) or "With both installed, run: opfactory build --for-env PYTHON"
+    # The matrix would build against the same release again, and not against this torch.
+    is_rebuild = any(one.what == "torch's commit" for _, found in misses for one in found)
+    return "\n".join([*lines, advice.for_no_wheel(environment, matrix_could_fit=not is_rebuild)])

@@ -11,13 +11,13 @@ from typing import Any
 from . import inputs, manylinux, matrix, project
 from .backends import Backend
 from .cache import file_sha256
-from .cell import Cell, Installed, Release, host_arch
+from .cell import Cell, Installed, Release
 from .errors import FactoryError
 from .index import Index, StaticIndex, companions
 from .job import Job
 from .process import CommandError
 from .project import object_cache
-from .provision import deepspeed, existing, stack, toolchain
+from .provision import deepspeed, existing, stack, toolchain, torch
 from .provision.stack import Stack
 from .provision.toolchain import Toolchain
 from .record import Record, Verified
@@ -25,7 +25,7 @@ from .runtime.environment import read_torch
 from .runtime.fit import Target, public
 from .runtime.manifest import version_of
 from .scripts.compile_object import KILLED
-from .verify import OpenWheel, verify
+from .verify import OpenWheel, check_imports, verify
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,9 @@ def already_published(
         with contextlib.suppress(
             FactoryError
         ):  # build_cell will report it, as that cell's failure.
-            wanted = _identify(job, cell, given)
-            record = _record(index, cell, wanted)
+            own, settled = _settle(replace(job, offline=True), cell)
+            wanted = _identify(own, settled, given)
+            record = _record(index, settled, wanted)
             if record and record.verified:
                 if cell.deepspeed not in releases:
                     _add_companions(job, index, wanted.target)
@@ -67,20 +68,23 @@ def already_published(
 
 def refuse_changes(job: Job, cell: Cell, index: StaticIndex) -> None:
     """Raise if the index has the cell's revision, from other inputs."""
-    _record(index, cell, _identify(job, cell, None))
+    if not cell.pending:
+        _record(index, cell, _identify(job, cell, None))
 
 
 def build_cell(
     job: Job, cell: Cell, index: StaticIndex, backend: Backend, given: Stack | None = None
 ) -> Published:
-    """Build and publish a cell, unless the index has it. A ``given`` stack alone will fit it."""
+    """Build and publish a cell, unless the index has it. ``given`` is an installed stack."""
     with job.cache.scratch() as scratch:
+        job, cell = _settle(job, cell)
         wanted = _identify(job, cell, given)
         target, filename, record = wanted.target, wanted.filename, _record(index, cell, wanted)
         if record is None or not record.verified:
             source = wanted.fork or deepspeed.fetch(job, cell.deepspeed)
             installed = given or stack.install(job, source, target)
             if record is None:
+                check_imports(job, cell, installed, backend.verify_image)
                 wheel = make_wheel(job, cell, installed, backend, scratch, wanted)
             else:  # It was copied in by hand, or its publisher died before writing the record.
                 wheel = scratch / filename
@@ -120,6 +124,7 @@ def make_wheel(
 def fetch_cell(job: Job, cell: Cell, backend: Backend) -> Stack:
     """Download all that ``build_cell`` would."""
     with job.cache.scratch():
+        job, cell = _settle(job, cell)
         wanted = _identify(job, cell, None)
         source = wanted.fork or deepspeed.fetch(job, cell.deepspeed)
         installed = stack.install(job, source, wanted.target)
@@ -135,15 +140,11 @@ def fetch_cell(job: Job, cell: Cell, backend: Backend) -> Stack:
 def cell_for_environment(
     job: Job, python: str, ops: Sequence[str], revision: int
 ) -> tuple[Cell, Stack]:
-    found = existing.inspect(job, python)
-    axes = {
-        "deepspeed": Installed(found.stack.source.version),
-        "python": found.python,
-        "torch": public(found.torch.version),
-        "cuda": found.torch.cuda,
-        "arch": host_arch(),
-    }
-    return matrix.lone_cell(axes, found.gpu_arch, ops, revision, job.recipes), found.stack
+    """Return a cell whose wheel fits only the torch and DeepSpeed that this Python has."""
+    found = existing.inspect(job, python, f"--for-env {python}")
+    axes = found.axes | {"deepspeed": Installed(public(found.deepspeed.version))}
+    cell = matrix.lone_cell(axes, found.gpu_arch, ops, revision, job.recipes)
+    return cell, existing.stack(job, found, existing.own_source(job, found), is_private=True)
 
 
 def verify_wheel(job: Job, wheel: OpenWheel) -> list[Verified]:
@@ -178,6 +179,14 @@ def publish_wheel(job: Job, wheel: OpenWheel, index: Index, refresh: bool = True
     return Published(wheel.path.name, is_new)
 
 
+def _settle(job: Job, cell: Cell) -> tuple[Job, Cell]:
+    """Complete a cell whose torch the recipes lack, and give its job the recipes that have it."""
+    if not cell.pending:
+        return job, cell
+    recipes = torch.learn(job, cell)
+    return replace(job, recipes=recipes), matrix.settle(cell, recipes)
+
+
 def _record(index: StaticIndex, cell: Cell, wanted: _Identity) -> Record | None:
     record = index.record(wanted.filename)
     if record is not None:
@@ -194,12 +203,12 @@ def open_project(
     job: Job, cell: Cell, installed: Stack, identity: _Identity | None = None
 ) -> Iterator[project.Project]:
     """Write a cell's project in a folder of its own, and remove that afterwards."""
-    identity = identity or _identify(job, cell, None)
-    torch = read_torch(installed.torch)
+    identity = identity or _identify(job, cell, installed if installed.is_given else None)
+    build = read_torch(installed.torch)
     target = replace(
         identity.target,
-        torch_git_version=torch.git_version,
-        cxx11_abi=torch.cxx11_abi,
+        torch_git_version=build.git_version,
+        cxx11_abi=build.cxx11_abi,
         deepspeed_fingerprint=installed.source.fingerprint,
     )
     tools = _toolchain(job, cell, installed)
@@ -209,9 +218,9 @@ def open_project(
 
 def _identify(job: Job, cell: Cell, given: Stack | None) -> _Identity:
     """A release is known by its number. A fork has to be read first."""
-    fork = given.source if given else None
-    if fork is None and not isinstance(cell.deepspeed, Release):
-        fork = deepspeed.fetch(job, cell.deepspeed)
+    fork = None
+    if not isinstance(cell.deepspeed, Release):
+        fork = given.source if given else deepspeed.fetch(job, cell.deepspeed)
     target = Target(
         deepspeed=fork.version if fork else str(cell.deepspeed),
         python=cell.python,
@@ -219,7 +228,9 @@ def _identify(job: Job, cell: Cell, given: Stack | None) -> _Identity:
         cuda=cell.cuda,
         arch=cell.arch,
         glibc=job.recipes.toolchain.glibc,
-        torch_fingerprint=read_torch(given.torch).fingerprint if given else None,
+        torch_fingerprint=read_torch(given.torch).fingerprint
+        if given and given.is_private
+        else None,
         deepspeed_fingerprint=fork.fingerprint if fork else None,
         deepspeed_is_release=fork is None,
     )
@@ -230,6 +241,7 @@ def _identify(job: Job, cell: Cell, given: Stack | None) -> _Identity:
 
 def _toolchain(job: Job, cell: Cell, installed: Stack) -> Toolchain:
     specs = inputs.toolchain_specs(job.recipes, cell, installed.source.version)
-    if "cuda" in specs and not installed.cuda_headers:
-        specs["cuda"] += job.recipes.toolchain.cuda_headers
+    if "cuda" in specs:
+        packages = job.recipes.toolchain.cuda_headers
+        specs["cuda"] += [package for package in packages if not installed.has_headers_of(package)]
     return toolchain.install(job, specs, cell.arch)

@@ -23,6 +23,7 @@ _ENTRIES = (
     "deepspeed",
     "deepspeed-wheels",
     "container-pythons",
+    "wheels",
 )
 
 

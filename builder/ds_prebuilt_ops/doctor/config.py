@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import advice
 from ..environment import Environment
 from ..errors import UsageError
 from ..installed import InstalledWheel
-from ..names import REBUILD, REPAIR_COMMAND, numbers
+from ..names import REPAIR_COMMAND, numbers
 from .finding import Finding
 
 # For each optimizer type: its op without offload, and with it.
@@ -115,10 +116,7 @@ def findings(config: Config, wheel: InstalledWheel | None, here: Environment) ->
         elif op is None:
             why = wheel.manifest.omitted.get(name, f"the wheel lacks it for {accelerator}")
             yield Finding(
-                "config",
-                "problem",
-                f"{text}: {why}",
-                f"add {name} to `ops` in the matrix, {REBUILD}",
+                "config", "problem", f"{text}: {why}", advice.for_more(wheel.manifest, "ops", name)
             )
         elif wheel.best_instruction_set(op) is None:
             yield Finding(

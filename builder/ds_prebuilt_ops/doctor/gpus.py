@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import mmap
-import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from .. import gpu
-from ..environment import Environment
+from .. import advice, gpu
+from ..environment import Environment, torch_architectures
 from ..installed import InstalledWheel
-from ..names import REBUILD
 from .finding import Finding
 
 
@@ -25,10 +21,11 @@ def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Findin
         )
         return
     code = {op.name: op.gpu_arch for op in (wheel.manifest.ops if wheel else []) if op.gpu_arch}
-    torchs = _torch_architectures(torch.folder)
+    torchs = torch_architectures(torch.folder)
     for device in devices.values():
+        fix = advice.for_more(wheel.manifest, "gpu_arch", device.arch) if wheel else ""
         problems = [
-            *_lacking(device, code, f"add {device.arch} to `gpu_arch` in the matrix, {REBUILD}"),
+            *_lacking(device, code, fix),
             *_lacking(
                 device,
                 {"torch": torchs} if torchs else {},
@@ -51,17 +48,3 @@ def _lacking(device: gpu.Gpu, code: dict[str, list[str]], fix: str) -> Iterator[
             ).append(name)
     for what, names in groups.items():
         yield Finding("gpu", "problem", f"{device} gets {what} from {', '.join(names)}", fix)
-
-
-def _torch_architectures(folder: Path) -> list[str]:
-    """Find the text that ``torch.cuda.get_arch_list()`` returns, without importing torch."""
-    try:
-        with (
-            (folder / "lib/libtorch_python.so").open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-        ):
-            lists = re.findall(rb"\0(sm_\d+a?(?: (?:sm|compute)_\d+a?)*)\0", data)
-    except (OSError, ValueError):
-        return []
-    found = re.findall(r"(sm|compute)_(\d+)(\da?)", max(lists, key=len, default=b"").decode())
-    return [f"{major}.{minor}{'+PTX' * (kind == 'compute')}" for kind, major, minor in found]

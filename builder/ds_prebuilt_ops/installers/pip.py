@@ -18,11 +18,12 @@ from .interface import Settings
 class Pip:
     name = "pip"
 
-    def __init__(self, installed_in: Path) -> None:
+    def __init__(self, installed_in: Path, prefix: str = sys.prefix) -> None:
+        self._prefix = prefix
         self._installed_in = installed_in
 
     def settings(self) -> Settings:
-        options = _options()
+        options = _options(self._prefix)
         indexes = [
             *options.get("index-url", "").split(),
             *options.get("extra-index-url", "").split(),
@@ -59,10 +60,10 @@ class Pip:
         return {"PIP_INDEX_URL": url, "PIP_NO_INDEX": "0"}
 
 
-def _options() -> dict[str, str]:
+def _options(prefix: str) -> dict[str, str]:
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read(_files(), encoding="utf-8")
+        parser.read(_files(prefix), encoding="utf-8")
     except (configparser.Error, UnicodeDecodeError) as error:
         # Not the error's own text, which quotes a line that may hold a password.
         source = getattr(error, "source", "pip.conf")
@@ -74,7 +75,7 @@ def _options() -> dict[str, str]:
     return {key.lower().replace("_", "-"): value for key, value in pairs if value}
 
 
-def _files() -> list[str]:
+def _files(prefix: str) -> list[str]:
     named = os.environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:
         return []
@@ -85,4 +86,4 @@ def _files() -> list[str]:
             "~/.pip/pip.conf",
             f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/pip/pip.conf",
         ]
-    return [os.path.expanduser(path) for path in (*files, f"{sys.prefix}/pip.conf", named) if path]
+    return [os.path.expanduser(path) for path in (*files, f"{prefix}/pip.conf", named) if path]

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import building, caching, display, failures, planning, publishing
+from . import building, caching, display, failures, installing, planning, publishing
 
 app = typer.Typer(
     help="Build DeepSpeed's ops into wheels, and publish them. --debug shows tracebacks.",
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(installing.install)
 app.command()(planning.plan)
 app.command()(planning.outdated)
 app.command()(planning.schema)

@@ -35,6 +35,7 @@ from .planning import (
     MatrixOption,
     OnlyOption,
     ProfileOption,
+    SampleOption,
     ShardOption,
     read_plan,
 )
@@ -55,9 +56,10 @@ def fetch(
     only: OnlyOption = None,
     backend: BackendOption = BackendName.auto,
     shard: ShardOption = None,
+    sample: SampleOption = False,
 ) -> None:
     """Fill the cache and the lock file, so that `build --offline` needs no network."""
-    job, cells = _start(matrix_file, profile, only, shard, offline=False)
+    job, cells = _start(matrix_file, profile, only, shard, sample, offline=False)
     chosen, failed = _choose(job, backend), 0
     for cell, own in _each(job, cells):
         if attempt(own, str(cell), partial(pipeline.fetch_cell, own, cell, chosen)):
@@ -95,24 +97,25 @@ def build(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Build on this Dask cluster's workers.")
     ] = None,
+    sample: SampleOption = False,
 ) -> None:
     """Build, verify and publish each cell that the index lacks."""
-    if for_env and (matrix_file or profile or only or shard or scheduler):
+    if for_env and (matrix_file or profile or only or shard or sample or scheduler):
         raise InputError(
-            "--for-env takes the place of a matrix. Drop --matrix, --profile, --only, --shard "
-            "and --scheduler."
+            "--for-env takes the place of a matrix. Drop --matrix, --profile, --only, --sample, "
+            "--shard and --scheduler."
         )
     if not for_env and (ops or revision):
         raise InputError(
             "--ops and --revision go with --for-env. A matrix has keys of those names."
         )
     if not for_env:
-        job, cells = _start(matrix_file, profile, only, shard, offline)
+        job, cells = _start(matrix_file, profile, only, shard, sample, offline)
         _build_cells(job, cells, out, backend, scheduler)
         return
     if backend is BackendName.container:
         raise InputError("--for-env builds on the host, where that environment is. Drop --backend.")
-    job = _job(f"For {for_env}", recipes.load(), offline)
+    job = start_job(f"For {for_env}", recipes.load(), offline)
     cell, stack = pipeline.cell_for_environment(job, for_env, ops or [], revision or 1)
     _build_cells(job, [cell], out, BackendName.host, stack=stack)
 
@@ -133,13 +136,13 @@ def verify(wheels: Annotated[list[Path], typer.Argument(metavar="WHEEL...")]) ->
         raise typer.Exit(1)
 
 
-def _job(heading: str, data: Recipes, offline: bool) -> Job:
+def start_job(heading: str, data: Recipes, offline: bool, log: str = "preparing") -> Job:
     if sys.platform != "linux":
         raise InputError("cells are built only on Linux. Run this there.")
     # A bad variable is refused before any work.
     object_cache.remote()
     resources.parallel_compiles()
-    job = Job.start("preparing", data, Cache.open(), display.progress(heading))
+    job = Job.start(log, data, Cache.open(), display.progress(heading))
     return replace(job, offline=offline)
 
 
@@ -148,15 +151,14 @@ def _start(
     profile: str | None,
     only: list[str] | None,
     shard: str | None,
+    sample: bool,
     offline: bool,
 ) -> tuple[Job, list[Cell]]:
     data = recipes.load()
-    selected = read_plan(matrix_file, profile, only, data, shard)
+    selected = read_plan(matrix_file, profile, only, data, shard, sample)
     lock = Lock.beside(matrix_file or DEFAULT_MATRIX)
-    for note in display.notes(selected):
-        display.say(note)
-    count = len(selected.cells)
-    job = _job(f"{count} cell{'s' * (count != 1)}", data, offline)
+    heading = [*display.summary(selected.cells), *display.few_notes(selected)]
+    job = start_job("\n".join(heading), data, offline)
     return replace(job, lock=lock), selected.cells
 
 

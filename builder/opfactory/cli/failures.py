@@ -18,11 +18,15 @@ from . import display
 _T = TypeVar("_T")
 
 
-def attempt(job: Job, what: str, work: Callable[[], _T]) -> _T | None:
+def attempt(
+    job: Job, what: str, work: Callable[[], _T], passing: type[Exception] | None = None
+) -> _T | None:
     """Do one of several independent pieces of work. If it fails, say why and return None."""
     try:
         return work()
     except Exception as error:
+        if passing and isinstance(error, passing):
+            raise
         with contextlib.suppress(OSError):  # The disk may be full.
             job.log.write(redact(traceback.format_exc()))
         display.say(f"FAILED: {what}\n{explain(error)}\nLog: {job.log.path}")

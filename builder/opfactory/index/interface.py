@@ -5,8 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from ..errors import FactoryError
-from ..record import Verified
+from ..errors import FactoryError, InputError
+from ..record import Record, Verified
+from ..runtime.names import PERSONAL
+
+
+def refuse_personal(record: Record) -> None:
+    if record.binary and record.binary.revision == PERSONAL:
+        raise InputError(
+            f"{record.filename} has code only for the GPUs of the machine that built it, so no "
+            "index takes it. Build the whole cell with `opfactory install --gpu-arch auto`."
+        )
 
 
 class ConflictError(FactoryError):

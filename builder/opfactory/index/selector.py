@@ -14,7 +14,7 @@ from ..errors import FactoryError
 from ..record import Record
 from ..runtime import __version__ as loader_version
 from ..runtime import distribution
-from ..runtime.names import numbers
+from ..runtime.names import LOADER, numbers
 from ..runtime.resolver import Candidate
 from ..runtime.selector import catalog
 from ..runtime.selector.catalog import Catalog
@@ -73,7 +73,9 @@ def renew(
         old = Catalog.loads(files[catalog.FILENAME]) if files else Catalog("0.post0", [])
         wheels = sorted(list_wheels(old.wheels), key=str)
         loader, _, serial = old.version.partition(".post")
-        if numbers(loader) < numbers(loader_version):
+        # `yank` and `reindex` add no wheel, and a selector must not name a loader that is missing.
+        may_upgrade = previous is None or index.serves(LOADER, loader_version)
+        if numbers(loader) < numbers(loader_version) and may_upgrade:
             version, wheels = f"{loader_version}.post0", []
             own = distribution.package_files().items()
             package = {name.replace("/", "_sdist/", 1): data for name, data in own}

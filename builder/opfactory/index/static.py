@@ -14,10 +14,10 @@ from functools import partial
 
 from ..errors import FactoryError, InputError, suggest
 from ..record import DAMAGE, FORMAT, Record, Verified, check_format, describe
-from ..runtime.names import BINARY, LOADER
+from ..runtime.names import BINARY, LOADER, PERSONAL
 from ..runtime.resolver import Candidate
 from . import front_page, pages, selector
-from .interface import ConflictError
+from .interface import ConflictError, refuse_personal
 from .pages import PACKAGES
 from .store import Store
 
@@ -32,7 +32,9 @@ class StaticIndex:
         self._parsed: tuple[bytes | None, _Records] = (None, {})
 
     def filenames(self) -> list[str]:
-        return [name for name in self._store.names(PACKAGES) if name.endswith((".whl", ".tar.gz"))]
+        names = (name for name in self._store.names(PACKAGES) if name.endswith((".whl", ".tar.gz")))
+        # A personal wheel that was copied in by hand is never offered.
+        return [name for name in names if not (f".{PERSONAL}-cp3" in name and "+ds." in name)]
 
     def serves(self, project: str, version: str | None = None) -> bool:
         prefix = f"{project.replace('-', '_')}-{f'{version}-' if version else ''}"
@@ -48,6 +50,7 @@ class StaticIndex:
     def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
         """Store a file, and return whether it is new. ``refresh`` then links it."""
         record, metadata = describe(filename, data)
+        refuse_personal(record)
         known = self.records().get(filename)  # First, so that a newer format stops every write.
         path = f"{PACKAGES}/{filename}"
         is_new = self._store.create(path, data)

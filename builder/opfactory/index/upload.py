@@ -17,7 +17,7 @@ from ..runtime.names import BINARY, LOADER
 from ..runtime.resolver import Candidate
 from ..runtime.simple import Client, IndexUnreadableError, Link
 from . import selector
-from .interface import ConflictError
+from .interface import ConflictError, refuse_personal
 
 
 class UploadIndex:
@@ -49,7 +49,9 @@ class UploadIndex:
         )
 
     def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
-        project = describe(filename, data)[0].project
+        record = describe(filename, data)[0]
+        refuse_personal(record)
+        project = record.project
         # Asked first, since some servers let an upload replace a file.
         if self._holds(project, filename, data):
             return False

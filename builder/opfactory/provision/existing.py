@@ -1,4 +1,4 @@
-"""A stack that is already installed somewhere, for ``build --for-env``. It is only read."""
+"""A stack that is already installed, for ``install`` and ``--for-env``. It is only read."""
 
 from __future__ import annotations
 
@@ -6,18 +6,22 @@ import json
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
 from elftools.elf.elffile import ELFFile
+from packaging.requirements import Requirement
 
+from ..cell import Release, host_arch
 from ..errors import InputError
 from ..job import Job
 from ..process import CommandError
-from ..runtime.environment import INFERENCE_SOURCES, Torch, read_deepspeed, read_torch
+from ..runtime import environment
+from ..runtime.environment import INFERENCE_SOURCES, DeepSpeed, Environment, Torch
 from ..runtime.fit import public
+from ..runtime.names import BINARY_PACKAGE
 from ..scripts import describe_environment
 from . import deepspeed, toolchain
 from .deepspeed import Source
@@ -29,19 +33,44 @@ _PART_OF_TORCH = re.compile(r"lib(torch|c10|[gi]?omp|cu|nv|nccl)")
 
 @dataclass(frozen=True)
 class Existing:
-    stack: Stack
+    executable: Path
     python: str
     torch: Torch
+    deepspeed: DeepSpeed
     gpu_arch: list[str]
+    """torch's own."""
+    paths: list[Path]
+    libraries: list[Path]
+    """Those that importing torch loads."""
+    prefix: Path
+    is_writable: bool
+    loader: str | None
+    """Its version, if it is installed."""
+    binary: Path | None
+    """The package folder of a binary wheel that is installed."""
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        return {
+            "deepspeed": Release(public(self.deepspeed.version)),
+            "python": self.python,
+            "torch": public(self.torch.version),
+            "cuda": self.torch.cuda,
+            "arch": host_arch(),
+        }
+
+    @property
+    def environment(self) -> Environment:
+        machine = environment.with_packages(None, None, str(self.executable))
+        return replace(machine, python=self.python, torch=self.torch, deepspeed=self.deepspeed)
 
 
-def inspect(job: Job, command: str) -> Existing:
+def inspect(job: Job, command: str, label: str) -> Existing:
+    """``command`` is a Python or an environment's folder. ``label`` names it in errors."""
     # Not resolved: following a virtual environment's link would leave the environment.
     found = shutil.which(os.path.join(command, "bin/python") if os.path.isdir(command) else command)
     if found is None:
-        raise InputError(
-            f"--for-env {command}: there is no such program. Name the environment's python."
-        )
+        raise InputError(f"{label}: there is no such program. Name the environment's python.")
     python = Path(os.path.abspath(found))
     job.progress(f"reading the environment of {python}")
     with job.cache.scratch() as scratch:
@@ -50,45 +79,90 @@ def inspect(job: Job, command: str) -> Existing:
             job.log.run("importing torch", [*map(str, script)], env=os.environ, cwd=scratch)
             answer = json.loads((scratch / "answer").read_text())
         except (CommandError, FileNotFoundError) as error:
-            raise InputError(
-                f"--for-env {command} is not a Python in which torch works. {error}"
-            ) from error
+            raise InputError(f"{label} is not a Python in which torch works. {error}") from error
     for name in ("torch", "deepspeed"):
         if answer[name] is None:
-            raise InputError(
-                f"--for-env {command}: {name} is not installed there. Install it first."
-            )
+            raise InputError(f"{label}: {name} is not installed there. Install it first.")
     if answer["implementation"] != "cpython" or answer["python"] not in job.recipes.pythons:
         raise InputError(
-            f"--for-env {command}: the factory builds only for CPython "
-            f"{', '.join(job.recipes.pythons)}."
+            f"{label}: the factory builds only for CPython {', '.join(job.recipes.pythons)}."
         )
-    torch = read_torch(Path(answer["torch"]))
+    torch = environment.read_torch(Path(answer["torch"]))
     if torch.cuda != "cpu" and torch.cuda not in job.recipes.toolchain.cuda:
         raise InputError(
-            f"--for-env {command}: its torch is for {torch.cuda}, which is not among "
+            f"{label}: its torch is for {torch.cuda}, which is not among "
             "the CUDA versions in recipes/toolchain.yaml."
         )
-
-    paths = [Path(path) for path in answer["paths"]]
-    loaded = [Path(path) for path in answer["libraries"] if _PART_OF_TORCH.match(Path(path).name)]
-    stack = Stack(
-        python=python,
-        # The environment's own headers are often not installed; a minor version's are all alike.
-        headers=toolchain.python_headers(toolchain.python(job, answer["python"])),
-        torch=Path(answer["torch"]),
-        libraries={_soname(path): path for path in loaded}
-        | libraries_beside(Path(answer["torch"])),
-        source=_source(job, Path(answer["deepspeed"]), paths),
-        paths=[*paths, deepspeed.setuptools(job, public(torch.version))],
-        variables={key: os.environ[key] for key in ("LD_LIBRARY_PATH",) if key in os.environ},
+    for_user = Path(answer["torch"]).is_relative_to(answer["user_site"])
+    return Existing(
+        executable=python,
+        python=answer["python"],
+        torch=torch,
+        deepspeed=environment.read_deepspeed(Path(answer["deepspeed"])),
+        gpu_arch=answer["gpu_arch"].split(),
+        paths=[Path(path) for path in answer["paths"]],
+        libraries=[Path(path) for path in answer["libraries"]],
+        prefix=Path(answer["prefix"]),
+        is_writable=for_user or os.access(answer["site"], os.W_OK),
+        loader=answer["loader"],
+        binary=answer[BINARY_PACKAGE] and Path(answer[BINARY_PACKAGE]),
     )
-    return Existing(stack, answer["python"], torch, answer["gpu_arch"].split())
 
 
-def _source(job: Job, package: Path, paths: list[Path]) -> Source:
+def stack(job: Job, found: Existing, source: Source, is_private: bool) -> Stack:
+    torch = found.torch.folder
+    assert torch
+    libraries = libraries_beside(torch)
+    if is_private:
+        loaded = [path for path in found.libraries if _PART_OF_TORCH.match(path.name)]
+        libraries = {_soname(path): path for path in loaded} | libraries
+    else:  # The wheel is for everyone with this torch, so it may count only on what torch brings.
+        brought = _files_of(Requirement("torch"), torch.parent, set())
+        libraries = {name: path for name, path in libraries.items() if path in brought}
+    return Stack(
+        python=found.executable,
+        # The environment's own headers are often not installed; a minor version's are all alike.
+        headers=toolchain.python_headers(toolchain.python(job, found.python)),
+        torch=torch,
+        libraries=libraries,
+        source=source,
+        paths=[*found.paths, deepspeed.setuptools(job, public(found.torch.version))],
+        variables={key: os.environ[key] for key in ("LD_LIBRARY_PATH",) if key in os.environ},
+        is_given=True,
+        is_private=is_private,
+    )
+
+
+def released_source(job: Job, found: Existing) -> Source | None:
+    """Return the release whose op sources the installed DeepSpeed has, if there is one."""
+    version = public(found.deepspeed.version)
+    try:
+        source = deepspeed.fetch(job, Release(version))
+    except CommandError:
+        if version in job.recipes.deepspeed.releases:
+            raise
+        return None  # A checkout carries the number of the next release.
+    return source if source.fingerprint == found.deepspeed.fingerprint else None
+
+
+def _files_of(requirement: Requirement, site: Path, seen: set[str]) -> set[Path]:
+    """Return the shared libraries of an installed package, and of all that it depends on."""
+    files: set[Path] = set()
+    seen.add(str(requirement))
+    for package in distributions(name=requirement.name, path=[str(site)]):
+        files |= {site / path for path in package.files or () if ".so" in path.name}
+        for needed in map(Requirement, package.requires or ()):
+            marker, extras = needed.marker, ("", *requirement.extras)
+            applies = marker is None or any(marker.evaluate({"extra": name}) for name in extras)
+            if applies and str(needed) not in seen:
+                files |= _files_of(needed, site, seen)
+    return files
+
+
+def own_source(job: Job, found: Existing) -> Source:
     """Lay the installed package's copies of its op sources out as they are in a checkout."""
-    version = public(read_deepspeed(package).version)
+    package, version = found.deepspeed.folder, public(found.deepspeed.version)
+    assert package
     parts = {"csrc": "ops/csrc", "op_builder": "ops/op_builder", "accelerator": "accelerator"}
     if (package / INFERENCE_SOURCES).is_dir():
         parts[f"deepspeed/{INFERENCE_SOURCES}"] = INFERENCE_SOURCES
@@ -103,10 +177,8 @@ def _source(job: Job, package: Path, paths: list[Path]) -> Source:
             shutil.copytree(
                 package / path, tree / name, ignore=shutil.ignore_patterns("__pycache__")
             )
-        installed = distributions(name="deepspeed", path=[str(path) for path in paths])
-        texts = (
-            found.read_text("licenses/LICENSE") or found.read_text("LICENSE") for found in installed
-        )
+        installed = distributions(name="deepspeed", path=[str(path) for path in found.paths])
+        texts = (one.read_text("licenses/LICENSE") or one.read_text("LICENSE") for one in installed)
         beside = package.parent / "LICENSE"
         text = next(filter(None, texts), None) or (beside.read_text() if beside.exists() else None)
         if text is None:

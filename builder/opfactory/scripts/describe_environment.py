@@ -10,7 +10,9 @@ import json
 import os
 import platform
 import re
+import site
 import sys
+import sysconfig
 
 
 def main(output: str) -> None:
@@ -20,8 +22,13 @@ def main(output: str) -> None:
         "implementation": sys.implementation.name,
         "machine": platform.machine(),
         "paths": [path for path in sys.path if os.path.isdir(path)],
+        "prefix": sys.prefix,
+        "site": sysconfig.get_path("purelib"),
+        "user_site": site.getusersitepackages(),
+        # Its start-up hook has imported it, if it is installed and works.
+        "loader": getattr(sys.modules.get("ds_prebuilt_ops"), "__version__", None),
     }
-    for name in ("torch", "deepspeed"):
+    for name in ("torch", "deepspeed", "ds_prebuilt_ops_bin"):
         spec = importlib.util.find_spec(name)
         answer[name] = os.path.dirname(spec.origin) if spec and spec.origin else None
     if answer["torch"]:
