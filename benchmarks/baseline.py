@@ -7,11 +7,10 @@ from pathlib import Path
 
 import ninja
 
-from opfactory import inputs
 from opfactory.cell import Cell
-from opfactory.process import bare_environment
-from opfactory.provision import toolchain
+from opfactory.provision import inputs, toolchain
 from opfactory.provision.stack import Stack
+from opfactory.system.process import bare_environment
 
 from .bench import Bench, timed
 

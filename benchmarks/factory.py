@@ -17,11 +17,11 @@ from unittest import mock
 from opfactory import pipeline
 from opfactory.backends import HostBackend
 from opfactory.cell import Cell
+from opfactory.ds_prebuilt_ops.spec.fit import Target
 from opfactory.index import StaticIndex
 from opfactory.index.store import FolderStore
 from opfactory.project.object_cache import REMOTE
 from opfactory.provision.stack import Stack
-from opfactory.runtime.fit import Target
 from opfactory.verify import OpenWheel, verify
 
 from . import baseline, index

@@ -29,20 +29,21 @@ from pathlib import Path
 import packaging
 import pip
 
-from opfactory import recipes
+from opfactory import companions, recipes
 from opfactory.cache import Cache
 from opfactory.cell import host_arch
-from opfactory.index import companions, open_static
+from opfactory.ds_prebuilt_ops import __version__ as loader_version
+from opfactory.ds_prebuilt_ops.spec.filenames import wheel_tag
+from opfactory.ds_prebuilt_ops.spec.fit import Target
+from opfactory.ds_prebuilt_ops.spec.manifest import Manifest, Op, version_of
+from opfactory.ds_prebuilt_ops.spec.names import BINARY, BINARY_PACKAGE, LOADER, MANIFEST_PATH
+from opfactory.ds_prebuilt_ops.spec.wheelfile import dist_info, write_wheel
+from opfactory.index import open_static
+from opfactory.index.record import describe
 from opfactory.job import Job
-from opfactory.manylinux import wheel_tag
 from opfactory.pipeline import publish_wheel
 from opfactory.project.metadata import core_metadata
-from opfactory.record import Verified, describe
-from opfactory.runtime import __version__ as loader_version
-from opfactory.runtime.fit import Target
-from opfactory.runtime.manifest import Manifest, Op, version_of
-from opfactory.runtime.names import BINARY, BINARY_PACKAGE, LOADER, MANIFEST_PATH
-from opfactory.runtime.wheelfile import dist_info, write_wheel
+from opfactory.verified import Verified
 from opfactory.verify import OpenWheel
 
 RESOLVE_TARGET = 0.3

@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from opfactory.ds_prebuilt_ops import __version__ as loader_version
+from opfactory.ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from opfactory.provision import pip
 from opfactory.provision.stack import Stack
-from opfactory.runtime import __version__ as loader_version
-from opfactory.runtime.distribution import write_loader_wheel
 
 from . import baseline
 from .bench import Bench, Row, timed

@@ -2,7 +2,7 @@
 
 This file is the start-up hook: it waits for DeepSpeed's modules, then patches them. A .pth
 file runs it in every Python of the environment, so it is one module that imports only ``sys``.
-The factory carries this package as ``opfactory.runtime``, so its imports are all relative.
+The factory carries this package as ``opfactory.ds_prebuilt_ops``, so its imports are all relative.
 """
 
 import sys
@@ -42,6 +42,21 @@ class _Finder:
         if spec is not None and spec.loader is not None:
             spec.loader = patches.PatchingLoader(spec.loader)  # type: ignore[assignment]
         return spec
+
+
+class _MovedFinder:
+    """The last finder, so it is asked only for modules that do not exist."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if not name.startswith(f"{__name__}."):
+            return None
+        from . import moved
+
+        return moved.find(__name__, moved.MOVED, name)
+
+
+sys.meta_path.append(_MovedFinder)
 
 
 def is_hooked() -> bool:

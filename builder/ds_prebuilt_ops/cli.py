@@ -13,14 +13,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import __version__, described, environment
+from . import __version__
 from .errors import PrebuiltOpsError
-from .names import LOADER
-from .urls import redact
+from .resolver import described
+from .spec import environment
+from .spec.names import LOADER
+from .spec.urls import redact
 
 if TYPE_CHECKING:
-    from .installers import Installer
-    from .resolution import Resolution
+    from .resolver.installers import Installer
+    from .resolver.query import Resolution
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,13 +53,21 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"{LOADER} {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     made = {}
-    for name, run, text in (
-        ("doctor", _doctor, "tell whether a job here would compile or hang"),
-        ("selftest", _selftest, "run the installed ops against torch references"),
-        ("resolve", _resolve, "show which wheel fits, and why the others do not"),
-        ("install", _install, "install or repair the wheel that fits"),
+    for name, run, text, example in (
+        ("doctor", _doctor, "tell whether a job here would compile or hang", "--config ds.json"),
+        ("selftest", _selftest, "run the installed ops against torch references", "--best-only"),
+        (
+            "resolve",
+            _resolve,
+            "show which wheel fits, and why the others do not",
+            "--torch 2.9.1+cu128 --python 3.12",
+        ),
+        ("install", _install, "install or repair the wheel that fits", "-i https://HOST/simple"),
     ):
-        made[name] = commands.add_parser(name, parents=[debug], help=text, description=text)
+        epilog = f"example: {LOADER} {name} {example}"
+        made[name] = commands.add_parser(
+            name, parents=[debug], help=text, description=text, epilog=epilog
+        )
         made[name].add_argument("--json", action="store_true", help="print the result as JSON")
         made[name].set_defaults(run=run)
     made["doctor"].add_argument(
@@ -109,9 +119,9 @@ def _doctor(arguments: argparse.Namespace) -> int:
 
 
 def _selftest(arguments: argparse.Namespace) -> int:
-    from . import loader
+    from .loading import load
 
-    wheel = loader.fitting_wheel()
+    wheel = load.fitting_wheel()
     from .checks import runner
 
     results = list(runner.run(wheel, best_only=arguments.best_only))
@@ -133,7 +143,7 @@ def _selftest(arguments: argparse.Namespace) -> int:
 
 def _resolve(arguments: argparse.Namespace) -> int:
     gc.disable()  # It would search thousands of offers for cycles, in a process about to end.
-    from . import installers, resolver
+    from .resolver import installers, rank
 
     flags = {name: getattr(arguments, name) for name in described.FLAGS if getattr(arguments, name)}
     here = described.describe(environment.current(), flags)
@@ -144,7 +154,7 @@ def _resolve(arguments: argparse.Namespace) -> int:
         ]
         print(json.dumps({**_choice_json(result), "lost": lost}))
     else:
-        lines = [f"For {resolver.describe(here)}"]
+        lines = [f"For {rank.describe(here)}"]
         if result.chosen:
             lines += [
                 f"Choice: {result.chosen.link.filename}",
@@ -162,7 +172,7 @@ def _resolve(arguments: argparse.Namespace) -> int:
 
 
 def _install(arguments: argparse.Namespace) -> int:
-    from . import installers, repair
+    from .resolver import installers, repair
 
     here, installer = environment.current(), installers.detect()
     if here.torch is None or here.deepspeed is None:
@@ -182,12 +192,12 @@ def _install(arguments: argparse.Namespace) -> int:
 def _resolution(
     arguments: argparse.Namespace, installer: Installer, here: environment.Environment
 ) -> Resolution:
-    from . import resolution
+    from .resolver import query
 
     settings = installer.settings()
     if arguments.index_url:
         settings = replace(settings, indexes=[arguments.index_url], find_links=[])
-    return resolution.resolve(settings, here, arguments.revision)
+    return query.resolve(settings, here, arguments.revision)
 
 
 def _choice_json(result: Resolution) -> dict[str, object]:

@@ -23,3 +23,10 @@ class ManifestError(PrebuiltOpsError):
 
 class OpUnavailableError(PrebuiltOpsError):
     """The installed wheel cannot serve an op on this node."""
+
+
+class IndexUnreadableError(PrebuiltOpsError):
+    """An index cannot be reached, refuses, or serves something else."""
+
+    status: int | None = None
+    """The HTTP status, if it answered."""

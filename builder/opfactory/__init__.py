@@ -1,3 +1,9 @@
 """A wheel factory for DeepSpeed's C++ and CUDA ops. docs/architecture.md follows the flow."""
 
+import sys
+
+from . import moved
+
 __version__ = "0.1.0"
+
+sys.meta_path.append(moved.Finder)

@@ -6,8 +6,10 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from .runtime.names import MACHINE_NAMES, flavour
-from .runtime.urls import redact
+from .ds_prebuilt_ops.spec.fit import Target
+from .ds_prebuilt_ops.spec.flavour import Flavour
+from .ds_prebuilt_ops.spec.names import MACHINE_NAMES
+from .ds_prebuilt_ops.spec.urls import redact
 
 AXES = ("deepspeed", "python", "torch", "cuda", "arch")
 PYPI = "pypi"
@@ -81,12 +83,20 @@ class Cell:
     and ``gpu_arch`` may hold ``auto``."""
 
     @property
+    def flavour(self) -> Flavour:
+        return Flavour(self.cuda)
+
+    def target(self, glibc: str, deepspeed: str) -> Target:
+        """What its wheel is for, as far as that is known before torch and DeepSpeed are read."""
+        return Target(deepspeed, self.python, self.torch, self.cuda, self.arch, glibc)
+
+    @property
     def axes(self) -> dict[str, str]:
         return {axis: str(getattr(self, axis)) for axis in AXES}
 
     @property
     def torch_build(self) -> str:
-        return f"{self.torch}{' from PyPI' if self.cuda == PYPI else f'+{flavour(self.cuda)}'}"
+        return f"{self.torch}{' from PyPI' if self.cuda == PYPI else f'+{self.flavour.tag}'}"
 
     def __str__(self) -> str:
         return (

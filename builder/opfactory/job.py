@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .cache import Cache
-from .lock import Lock
-from .process import Log
+from .cache.lockfile import Lock
 from .recipes import Recipes
+from .system.process import Log
 
 
 @dataclass(frozen=True)

@@ -8,23 +8,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from . import inputs, manylinux, matrix, project
-from .backends import Backend
+from . import companions, matrix, project
+from .backends import Backend, audit
 from .cache import file_sha256
 from .cell import Cell, Installed, Release
+from .ds_prebuilt_ops.spec.environment import read_torch
+from .ds_prebuilt_ops.spec.filenames import wheel_name
+from .ds_prebuilt_ops.spec.fit import Target, public
+from .ds_prebuilt_ops.spec.manifest import version_of
 from .errors import FactoryError
-from .index import Index, StaticIndex, companions
+from .index import Index, StaticIndex, changes
+from .index.record import Record
 from .job import Job
-from .process import CommandError
 from .project import object_cache
-from .provision import deepspeed, existing, stack, toolchain, torch
+from .provision import deepspeed, existing, inputs, stack, toolchain, torch
 from .provision.stack import Stack
 from .provision.toolchain import Toolchain
-from .record import Record, Verified
-from .runtime.environment import read_torch
-from .runtime.fit import Target, public
-from .runtime.manifest import version_of
 from .scripts.compile_object import KILLED
+from .system.process import CommandError
+from .verified import Verified
 from .verify import OpenWheel, check_imports, verify
 
 
@@ -118,7 +120,7 @@ def make_wheel(
                 ) from error
             raise
         object_cache.warn_of_remote_failures(job, written.layout)
-        return manylinux.finish(job, written, built, folder)
+        return audit.finish(job, written, built, folder)
 
 
 def fetch_cell(job: Job, cell: Cell, backend: Backend) -> Stack:
@@ -133,7 +135,6 @@ def fetch_cell(job: Job, cell: Cell, backend: Backend) -> Stack:
         # The verify stage takes cuobjdump from a toolkit without a cell's extra headers.
         toolchain.install(job, toolchain.specs(job.recipes, cell.cuda, cell.arch), cell.arch)
         backend.fetch(job, cell.python)
-        companions.packaging_wheel(job)
     return installed
 
 
@@ -149,14 +150,14 @@ def cell_for_environment(
 
 def verify_wheel(job: Job, wheel: OpenWheel) -> list[Verified]:
     """Verify a wheel against the stack that its manifest names."""
-    cell = wheel.manifest.cell
-    if not cell.deepspeed_is_release or cell.torch_fingerprint:
+    target = wheel.manifest.target
+    if not target.deepspeed_is_release or target.torch_fingerprint:
         raise FactoryError(
             f"{wheel.path.name} was built for a fork or a private torch, which cannot be "
             "fetched by name. Install it where those are, and run: ds-prebuilt-ops selftest"
         )
     return verify(
-        job, wheel, stack.install(job, deepspeed.fetch(job, Release(cell.deepspeed)), cell)
+        job, wheel, stack.install(job, deepspeed.fetch(job, Release(target.deepspeed)), target)
     )
 
 
@@ -173,7 +174,7 @@ def publish_wheel(job: Job, wheel: OpenWheel, index: Index, refresh: bool = True
     )
     verified = (record.verified if record and vouched else None) or verify_wheel(job, wheel)
     is_new = index.add(wheel.path.name, wheel.path.read_bytes(), verified)
-    _add_companions(job, index, wheel.manifest.cell, wheel.path.parent)
+    _add_companions(job, index, wheel.manifest.target, wheel.path.parent)
     if refresh:
         index.refresh([wheel.path.name])
     return Published(wheel.path.name, is_new)
@@ -190,12 +191,14 @@ def _settle(job: Job, cell: Cell) -> tuple[Job, Cell]:
 def _record(index: StaticIndex, cell: Cell, wanted: _Identity) -> Record | None:
     record = index.record(wanted.filename)
     if record is not None:
-        inputs.refuse_changes(record, wanted.inputs, cell)
+        changes.refuse_changes(record, wanted.inputs, cell)
     return record
 
 
-def _add_companions(job: Job, index: Index, cell: Target, nearby: Path | None = None) -> None:
-    companions.publish(job, index, cell.deepspeed if cell.deepspeed_is_release else None, nearby)
+def _add_companions(job: Job, index: Index, target: Target, nearby: Path | None = None) -> None:
+    companions.publish(
+        job, index, target.deepspeed if target.deepspeed_is_release else None, nearby
+    )
 
 
 @contextlib.contextmanager
@@ -221,20 +224,15 @@ def _identify(job: Job, cell: Cell, given: Stack | None) -> _Identity:
     fork = None
     if not isinstance(cell.deepspeed, Release):
         fork = given.source if given else deepspeed.fetch(job, cell.deepspeed)
-    target = Target(
-        deepspeed=fork.version if fork else str(cell.deepspeed),
-        python=cell.python,
-        torch=cell.torch,
-        cuda=cell.cuda,
-        arch=cell.arch,
-        glibc=job.recipes.toolchain.glibc,
+    target = replace(
+        cell.target(job.recipes.toolchain.glibc, fork.version if fork else str(cell.deepspeed)),
         torch_fingerprint=read_torch(given.torch).fingerprint
         if given and given.is_private
         else None,
         deepspeed_fingerprint=fork.fingerprint if fork else None,
         deepspeed_is_release=fork is None,
     )
-    filename = manylinux.wheel_name(version_of(target, cell.revision), target)
+    filename = wheel_name(version_of(target, cell.revision), target)
     described = inputs.describe(job.recipes, cell, target.deepspeed, fork)
     return _Identity(target, filename, described, fork)
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from opfactory.cell import host_arch
+from opfactory.ds_prebuilt_ops.spec.wheelfile import read_wheel
 from opfactory.provision import conda
-from opfactory.runtime.wheelfile import read_wheel
 from opfactory.verify import OpenWheel
 from support import real, standins, tools
 
@@ -126,3 +126,19 @@ def test_the_bill_of_materials_names_sources_and_compilers_by_hash(quick):
     assert any(
         tool["name"].startswith("gxx_impl") for tool in bill["metadata"]["tools"]["components"]
     )
+
+
+def test_a_torch_that_is_hidden_from_the_recipes_gives_the_same_wheel(
+    quick, recipes, no_qemu, tmp_path
+):
+    others = [release for release in recipes.torch.releases if "2.13.0" not in release.versions]
+    table = recipes.torch.model_copy(update={"releases": others})
+    (tmp_path / "torch.yaml").write_text(table.model_dump_json())
+    shutil.copy(quick.folder / "matrix.yaml", tmp_path)
+    flags = ["--matrix", tmp_path / "matrix.yaml", "--profile", "quick"]
+    hidden = {**no_qemu, "OPFACTORY_RECIPES": tmp_path}
+    assert "the recipes lack torch 2.13.0" in quick.run("plan", *flags, env=hidden).stdout
+    flags += ["--backend", "host", "--out", tmp_path / "dist"]
+    quick.run("build", *flags, env=hidden)
+    assert (tmp_path / "dist/packages" / quick.wheel.name).read_bytes() == quick.wheel.read_bytes()
+    assert "up to date" in quick.run("build", *flags, "--offline", env=hidden).stdout

@@ -7,6 +7,7 @@ import subprocess
 import time
 import uuid
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -117,3 +118,22 @@ def test_without_an_engine_auto_says_so_and_container_fails(quick, tmp_path):
     assert re.search("backend: host, since no .* engine answers", auto.stderr)
     named = quick.run("fetch", *flags, "--backend", "container", env=no_engine, status=1)
     assert "--backend host" in named.stderr
+
+
+@pytest.mark.parametrize("also_by_its_name", [True, False])
+def test_a_docker_that_is_really_podman(built, job, tmp_path, monkeypatch, also_by_its_name):
+    (tmp_path / "bin").mkdir()
+    for program in Path(tools.need("podman")).parent.iterdir():
+        if program.name != "docker" and (also_by_its_name or program.name != "podman"):
+            (tmp_path / "bin" / program.name).symlink_to(program)
+    (tmp_path / "bin/docker").symlink_to(tools.need("podman"))
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}/usr/sbin")
+    monkeypatch.delenv("OPFACTORY_ENGINE")
+    backend, why = backends.choose(job, "container")
+    assert why == "container, on podman"
+
+    tiny.write_fork(job, tmp_path / "fork")
+    tiny.write_matrix(tmp_path, {"path": "fork"})
+    cell = tiny.cell_of(job, tmp_path)
+    stack = pipeline.fetch_cell(job, cell, backend)
+    assert pipeline.make_wheel(job, cell, stack, backend, tmp_path).exists()

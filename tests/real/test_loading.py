@@ -7,7 +7,7 @@ import re
 import pytest
 
 from opfactory.cell import host_arch
-from opfactory.runtime.names import MANIFEST_PATH
+from opfactory.ds_prebuilt_ops.spec.names import MANIFEST_PATH
 
 
 @contextlib.contextmanager

@@ -9,10 +9,10 @@ import pytest
 from opfactory import matrix, pipeline, recipes
 from opfactory.backends import HostBackend
 from opfactory.cell import host_arch
+from opfactory.ds_prebuilt_ops import __version__
+from opfactory.ds_prebuilt_ops.spec.distribution import write_loader_wheel
+from opfactory.ds_prebuilt_ops.spec.names import BINARY_PACKAGE, MANIFEST_PATH
 from opfactory.provision import pip
-from opfactory.runtime import __version__
-from opfactory.runtime.distribution import write_loader_wheel
-from opfactory.runtime.names import BINARY_PACKAGE, MANIFEST_PATH
 from support import standins, tools
 
 MATRIX = matrix.read(tools.REPOSITORY / "matrix.yaml", None, recipes.load())

@@ -3,9 +3,9 @@
 import hashlib
 from dataclasses import replace
 
-from opfactory.manylinux import wheel_tag
-from opfactory.runtime.names import BINARY, MANIFEST_PATH
-from opfactory.runtime.wheelfile import write_wheel
+from opfactory.ds_prebuilt_ops.spec.filenames import wheel_tag
+from opfactory.ds_prebuilt_ops.spec.names import BINARY, MANIFEST_PATH
+from opfactory.ds_prebuilt_ops.spec.wheelfile import write_wheel
 from opfactory.verify import OpenWheel
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from opfactory.runtime import __version__ as loader_version
-from opfactory.runtime.distribution import write_loader_wheel
+from opfactory.ds_prebuilt_ops import __version__ as loader_version
+from opfactory.ds_prebuilt_ops.spec.distribution import write_loader_wheel
 
 from . import tools
 

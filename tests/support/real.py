@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 from dataclasses import dataclass
+from importlib.metadata import distributions
 from pathlib import Path
 
 from opfactory.cell import Release, host_arch
@@ -54,6 +55,9 @@ class Trainer:
     def pip(self, *arguments):
         tools.run(self.python, "-m", "pip", *arguments)
         return self
+
+    def versions(self):
+        return {found.name: found.version for found in distributions(path=[str(self.site)])}
 
     def install_as_printed(self, build):
         command = shlex.split(build.stdout.splitlines()[-1])

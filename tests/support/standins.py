@@ -7,13 +7,14 @@ from functools import cache
 
 from opfactory import recipes
 from opfactory.cell import host_arch
-from opfactory.manylinux import wheel_tag
+from opfactory.ds_prebuilt_ops.spec.filenames import wheel_tag
+from opfactory.ds_prebuilt_ops.spec.fit import Target
+from opfactory.ds_prebuilt_ops.spec.manifest import Manifest, Op
+from opfactory.ds_prebuilt_ops.spec.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH, flavour
+from opfactory.ds_prebuilt_ops.spec.wheelfile import dist_info, write_wheel
+from opfactory.index.record import describe
 from opfactory.project.metadata import core_metadata
-from opfactory.record import Verified, describe
-from opfactory.runtime.fit import Target
-from opfactory.runtime.manifest import Manifest, Op
-from opfactory.runtime.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH, flavour
-from opfactory.runtime.wheelfile import dist_info, write_wheel
+from opfactory.verified import Verified
 
 PYTHON = "{}.{}".format(*sys.version_info)
 IMPORT_TRAP = b"raise SystemExit('this stand-in must not be imported')\n"
@@ -66,7 +67,6 @@ def write_upstream(folder):
         torch(folder, version, cuda)
     for version in DEEPSPEEDS:
         deepspeed(folder, version)
-    package(folder, "packaging", "24.0", {"packaging/__init__.py": b""})
 
 
 def commit_of(version):

@@ -14,10 +14,10 @@ from typing import Any, Callable
 
 import torch
 
-from .. import gpu
-from ..installed import InstalledWheel
-from ..manifest import Op
+from ..loading import gpu
+from ..loading.installed import InstalledWheel
 from ..patches import user_name
+from ..spec.manifest import Op
 from . import memory, optimizers
 from .isolation import CannotRunError, isolated
 

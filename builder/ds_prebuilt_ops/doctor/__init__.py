@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import environment, installed
 from ..errors import PrebuiltOpsError
+from ..loading import installed
+from ..spec import environment
 from . import compilation, config, gpus, wheel
 from .finding import Finding
 

@@ -9,8 +9,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..installed import InstalledWheel
-from ..mode import mode
+from ..loading.installed import InstalledWheel
+from ..loading.mode import mode
 from .finding import Finding
 
 

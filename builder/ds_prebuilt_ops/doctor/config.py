@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import advice
-from ..environment import Environment
 from ..errors import UsageError
-from ..installed import InstalledWheel
-from ..names import REPAIR_COMMAND, numbers
+from ..loading.installed import InstalledWheel
+from ..spec import advice
+from ..spec.environment import Environment
+from ..spec.names import REPAIR_COMMAND, numbers
 from .finding import Finding
 
 # For each optimizer type: its op without offload, and with it.
@@ -102,7 +102,7 @@ def _optimizer(config: Config) -> Iterator[tuple[str, str]]:
 
 def findings(config: Config, wheel: InstalledWheel | None, here: Environment) -> Iterator[Finding]:
     # By torch's flavour, not by this node: an image is checked where there is no GPU.
-    on_cuda = here.torch is not None and here.torch.cuda != "cpu"
+    on_cuda = here.torch is not None and not here.torch.flavour.is_cpu
     accelerator = os.environ.get("DS_ACCELERATOR") or ("cuda" if on_cuda else "cpu")
     needs = needed_ops(config, here.deepspeed.version if here.deepspeed else "0")
     if not needs:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .. import advice, gpu
-from ..environment import Environment, torch_architectures
-from ..installed import InstalledWheel
+from ..loading import gpu
+from ..loading.installed import InstalledWheel
+from ..spec import advice
+from ..spec.environment import Environment, torch_architectures
 from .finding import Finding
 
 
 def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Finding]:
     torch = here.torch
-    if torch is None or torch.folder is None or not torch.cuda[:1].isdigit():
+    if torch is None or torch.folder is None or not torch.flavour.is_cuda:
         return
     devices = {device.capability: device for device in gpu.candidates()}
     if not devices:

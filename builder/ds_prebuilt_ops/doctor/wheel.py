@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .. import is_hooked
-from ..environment import Environment
-from ..fit import differences
-from ..installed import InstalledWheel
-from ..mode import mode as current_mode
-from ..names import LOADER, REPAIR_COMMAND
-from ..resolver import describe
+from ..loading.installed import InstalledWheel
+from ..loading.mode import mode as current_mode
+from ..resolver.rank import describe
+from ..spec.environment import Environment
+from ..spec.fit import differences
+from ..spec.names import LOADER, REPAIR_COMMAND
 from .finding import Finding
 
 
@@ -37,16 +37,16 @@ def activation() -> Iterator[Finding]:
 
 
 def fit(wheel: InstalledWheel, here: Environment) -> Finding:
-    cell, version = wheel.manifest.cell, wheel.manifest.version
+    target, version = wheel.manifest.target, wheel.manifest.version
     for name, package, wanted in (
-        ("torch", here.torch, cell.torch),
-        ("deepspeed", here.deepspeed, cell.deepspeed),
+        ("torch", here.torch, target.torch),
+        ("deepspeed", here.deepspeed, target.deepspeed),
     ):
         if package is None:
             return Finding(
                 "wheel", "problem", f"{name} is not installed", f"install {name} {wanted}"
             )
-    found = differences(cell, here)
+    found = differences(target, here)
     if found:
         return Finding("wheel", "problem", "; ".join(map(str, found)), REPAIR_COMMAND)
     return Finding("wheel", "ok", f"{version} fits {describe(here)}")

@@ -12,7 +12,7 @@ import re
 from types import ModuleType
 from typing import Any
 
-from ..mode import mode
+from ..loading.mode import mode
 
 PATCHES = {
     "autotune": r"deepspeed\.ops\.transformer\.inference\.triton\.matmul_ext",

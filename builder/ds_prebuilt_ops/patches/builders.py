@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Callable
 
-from .. import loader
 from ..errors import OpUnavailableError, PrebuiltOpsError, UsageError
-from ..mode import MODES, mode
+from ..loading.load import choose
+from ..loading.load import load as load_prebuilt
+from ..loading.mode import MODES, mode
 from .installed_ops import CLAIMED, NATIVE
 
 _BUILDER_PACKAGES = ("deepspeed.ops.op_builder.", "op_builder.")
@@ -66,7 +67,7 @@ def _serve(builder: Any, *, quietly: bool = False) -> ModuleType | None:
     if mode() not in MODES:
         raise UsageError(f"DS_PREBUILT_OPS is {mode()!r}. Set it to one of: {', '.join(MODES)}.")
     try:
-        return loader.load(builder.name, builder_name)
+        return load_prebuilt(builder.name, builder_name)
     except PrebuiltOpsError as error:
         if quietly:
             return None
@@ -87,7 +88,7 @@ def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool:
     """Answer from the manifest. DeepSpeed's own probes run the C compiler and nvcc."""
     if mode() != "off":
         try:
-            loader.choose(builder.name, _builder_name(builder) or "")
+            choose(builder.name, _builder_name(builder) or "")
         except PrebuiltOpsError as error:
             builder.error_log = str(error)
             if mode() != "fallback":

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
-from .. import loader
 from ..errors import PrebuiltOpsError
+from ..loading import load
 
 CLAIMED: set[str] = set()
 """Ops that DeepSpeed was told are installed, though it did not build them."""
@@ -23,7 +23,7 @@ def patch(module: ModuleType) -> Iterator[None]:
     if getattr(module, "accelerator_name", accelerator) == accelerator:
         NATIVE.update(name for name, built in table.items() if built)
     try:
-        ops = loader.fitting_wheel().manifest.ops
+        ops = load.fitting_wheel().manifest.ops
     except PrebuiltOpsError:
         return  # Loading an op will say why. Importing DeepSpeed must still work.
     CLAIMED.update({op.name for op in ops if accelerator in op.accelerators} - NATIVE)

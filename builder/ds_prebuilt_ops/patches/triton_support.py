@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from .. import gpu
+from ..loading import gpu
 
 _OLDEST_MAJOR = 8
 """DeepSpeed uses Triton from this compute capability on."""

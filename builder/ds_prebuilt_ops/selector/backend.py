@@ -1,5 +1,7 @@
 """The PEP 517 hooks. The installer runs them in the unpacked sdist.
 
+This module cannot be renamed: every release of the factory writes its name into selectors.
+
 The choice of binary is in the prepared metadata, which the installer resolves, and not in the
 built wheel, which it installs. PEP 517 expects the two to agree. But an installed pin would
 outlive its moment: after the user upgrades torch, the next install would change it back.
@@ -11,10 +13,11 @@ import functools
 import sys
 from pathlib import Path
 
-from .. import __version__, distribution
-from ..names import LOADER, REPAIR_COMMAND
-from ..resolver import NoFitError
-from ..wheelfile import dist_info
+from .. import __version__
+from ..resolver.rank import NoFitError
+from ..spec import distribution
+from ..spec.names import LOADER, REPAIR_COMMAND
+from ..spec.wheelfile import dist_info
 from . import catalog, destination
 from .requirements import requirements
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass
 
-from ..fit import Target
-from ..manifest import from_fields
-from ..resolver import Candidate
+from ..errors import PrebuiltOpsError
+from ..resolver.rank import Candidate
+from ..spec.fit import Target
+from ..spec.manifest import from_fields
 
 FILENAME = "catalog.json"
 FORMAT = 1
@@ -34,6 +35,11 @@ class Catalog:
     @classmethod
     def loads(cls, text: str | bytes) -> Catalog:
         data = json.loads(text)
+        if data["format"] > FORMAT:
+            raise PrebuiltOpsError(
+                f"The index's list of wheels has format {data['format']}, but only formats up to "
+                f"{FORMAT} can be read here. Upgrade opfactory."
+            )
         wheels = [
             Candidate(from_fields(Target, row["cell"]), row["revision"]) for row in data["wheels"]
         ]

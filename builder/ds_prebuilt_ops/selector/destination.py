@@ -1,6 +1,6 @@
 """Finds the environment that the installer is installing into, from inside a build.
 
-No standard tells a build backend this. pip's usual isolation keeps the destination's interpreter.
+No standard tells a PEP 517 hook this. pip's usual isolation keeps the destination's interpreter.
 uv and pip's venv isolation do not, so there the installer's own process is read from /proc.
 """
 
@@ -16,8 +16,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import environment
-from ..environment import Environment
+from ..spec import environment
+from ..spec.environment import Environment
 
 
 @dataclass(frozen=True)

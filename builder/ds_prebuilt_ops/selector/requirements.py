@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..names import BINARY
-from ..resolver import Candidate, fitting
+from ..resolver.rank import Candidate, fitting
+from ..spec.names import BINARY
 from .destination import Destination
 
 
@@ -21,7 +21,7 @@ def requirements(wheels: Sequence[Candidate], destination: Destination) -> list[
     offered = {
         str(wheel.version)
         for wheel in wheels
-        if (wheel.cell.python, wheel.cell.arch) == (environment.python, environment.machine)
+        if (wheel.target.python, wheel.target.arch) == (environment.python, environment.machine)
     }
     excluded = ",".join(f"!={version}" for version in sorted(offered - allowed))
     held = [f"{name}==={version}" for name, version in destination.versions.items()]

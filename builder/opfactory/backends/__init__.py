@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 
-from ..engine import Engine, find_engine
 from ..errors import FactoryError, InputError
 from ..job import Job
 from .container import ContainerBackend
+from .engine import Engine, find_engine
 from .host import HostBackend
 from .interface import Backend
 

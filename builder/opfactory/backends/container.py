@@ -16,12 +16,12 @@ from urllib.parse import unquote, urlsplit
 
 from ..cache import OBJECTS
 from ..cell import host_arch
-from ..engine import Engine, Image
 from ..job import Job
-from ..process import bare_environment
 from ..project import FRONT_FILES, Project, object_cache
 from ..provision import toolchain
-from ..resources import parallel_compiles
+from ..system.process import bare_environment
+from ..system.resources import parallel_compiles
+from .engine import Engine, Image
 from .interface import ninja_progress
 
 # cibuildwheel does its own chores with the Python of this name.
@@ -53,7 +53,7 @@ class ContainerBackend:
         return job.cache.entry("container-pythons", base.parents[1].name, fill)
 
     def build_wheel(self, job: Job, project: Project, folder: Path) -> Path:
-        root, python = project.layout.root, project.manifest.cell.python
+        root, python = project.layout.root, project.manifest.target.python
         engine, jobs = self.build_image.engine, parallel_compiles()
         pythons = self.fetch(job, python)
         job.progress(f"compiling in {self.build_image.name}, {jobs} at a time")
@@ -64,7 +64,7 @@ class ContainerBackend:
         sandbox = engine.sandbox(job, writable, network=bool(remote.netloc))
         with job.cache.scratch() as front, sandbox as arguments:
             # cibuildwheel would copy the project in, without what its links point to. So it gets
-            # only the build backend, which works in the mounted folder.
+            # only the PEP 517 hooks, which work in the mounted folder.
             for name in FRONT_FILES:
                 shutil.copy(root / name, front)
             create = [*arguments, f"--volume={pythons}:/opt/python:ro"]

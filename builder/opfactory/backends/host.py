@@ -8,9 +8,9 @@ from pathlib import Path
 import build
 
 from ..job import Job
-from ..process import CommandError
 from ..project import Project
-from ..resources import parallel_compiles
+from ..system.process import CommandError
+from ..system.resources import parallel_compiles
 from .interface import ninja_progress
 
 

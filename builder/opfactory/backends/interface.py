@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from ..engine import Image
 from ..job import Job
 from ..project import Project
 from ..scripts.compile_object import REPORT
+from .engine import Image
 
 
 class Backend(Protocol):

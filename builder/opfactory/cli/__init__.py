@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import signal
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from .. import __version__
 from . import building, caching, display, failures, installing, planning, publishing
@@ -15,21 +18,36 @@ app = typer.Typer(
     help="Build DeepSpeed's ops into wheels, and publish them. --debug shows tracebacks.",
     add_completion=False,
     no_args_is_help=True,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(installing.install)
-app.command()(planning.plan)
-app.command()(planning.outdated)
-app.command()(planning.schema)
-app.command()(building.fetch)
-app.command()(building.build)
-app.command()(building.verify)
-app.command()(publishing.publish)
-app.command()(publishing.yank)
-app.command()(publishing.reindex)
-app.command()(publishing.serve)
-app.command()(caching.cache)
+
+
+class _Command(TyperCommand):
+    def get_help(self, ctx: Any) -> str:
+        """typer names each argument's Python type, and has no setting to leave that out."""
+        return re.sub(r" <[\w\[\]]+>", lambda found: " " * len(found[0]), super().get_help(ctx))
+
+
+_EXAMPLES: dict[Callable[..., None], str] = {
+    installing.install: ".venv --ops training,transformer_inference",
+    planning.plan: "--matrix --sample",
+    planning.outdated: "--matrix",
+    planning.schema: "matrix > matrix.schema.json",
+    building.fetch: "--matrix --profile quick",
+    building.build: "--matrix --only torch=2.14.1 --only python=3.12",
+    building.verify: "dist/packages/ds_prebuilt_ops_bin-*.whl",
+    publishing.publish: "dist/packages/*.whl --to s3://wheels/ops",
+    publishing.yank: "1+ds.0.20.3.torch.2.14.1.cu.130.1 --reason slow",
+    publishing.reindex: "dist",
+    publishing.serve: "dist --host 0.0.0.0 --port 8080",
+    caching.cache: "--prune --older-than 7",
+}
+for _command, _arguments in _EXAMPLES.items():
+    # After \b, the lines are not wrapped again.
+    _example = f"\b\nExample:\n  opfactory {_command.__name__} {_arguments}"
+    app.command(cls=_Command, epilog=_example, short_help=_command.__doc__)(_command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -14,19 +14,21 @@ from typing import Annotated
 
 import typer
 
-from .. import backends, cluster, pipeline, recipes, resources
+from .. import backends, pipeline, recipes
 from ..cache import Cache, digest
+from ..cache.lockfile import Lock
 from ..cell import Cell, Checkout
+from ..ds_prebuilt_ops.spec.names import LOADER
 from ..errors import InputError
+from ..farm import cluster
 from ..index import StaticIndex
 from ..index.store import FolderStore
 from ..job import Job
-from ..lock import Lock
 from ..pipeline import Published
 from ..project import object_cache
 from ..provision.stack import Stack
 from ..recipes import Recipes
-from ..runtime.names import LOADER
+from ..system import resources
 from ..verify import OpenWheel
 from . import display
 from .failures import attempt

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from .. import upkeep
-from ..cache import Cache
+from ..cache import Cache, pruning
 from ..errors import InputError
 from . import display
 
@@ -30,10 +29,10 @@ def cache(
     if older_than is not None and not prune:
         raise InputError("--older-than goes with --prune. Add that.")
     opened = Cache.open()
-    before = usage = upkeep.measure(opened)
+    before = usage = pruning.measure(opened)
     if prune:
-        upkeep.prune(opened, _DEFAULT_DAYS if older_than is None else older_than)
-        usage = upkeep.measure(opened)
+        pruning.prune(opened, _DEFAULT_DAYS if older_than is None else older_than)
+        usage = pruning.measure(opened)
     total = sum(row.bytes for row in usage)
     freed = sum(row.bytes for row in before) - total
     if as_json:

@@ -13,11 +13,11 @@ from rich.console import Console
 from rich.table import Table
 
 from ..cell import AXES, Cell
-from ..fanout import Batch
+from ..ds_prebuilt_ops.spec.names import numbers
+from ..farm.fanout import Batch
+from ..farm.outdated import Update
 from ..matrix import Plan, estimate
-from ..record import Verified
-from ..runtime.names import numbers
-from ..updates import Update
+from ..verified import Verified
 
 _MOST_VALUES, _MOST_NOTES, _MOST_ROWS = 12, 5, 20
 

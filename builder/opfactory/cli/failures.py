@@ -9,10 +9,10 @@ import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
+from ..ds_prebuilt_ops.errors import PrebuiltOpsError
+from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import FactoryError
 from ..job import Job
-from ..runtime.errors import PrebuiltOpsError
-from ..runtime.urls import redact
 from . import display
 
 _T = TypeVar("_T")

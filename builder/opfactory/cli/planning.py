@@ -11,13 +11,15 @@ from typing import Annotated
 
 import typer
 
-from .. import backlog, fanout, matrix, recipes, updates
-from .. import schema as schemas
+from .. import matrix, recipes
 from ..cache import Cache
+from ..farm import backlog, fanout
+from ..farm.outdated import find
+from ..farm.shards import Shard
 from ..index import printable
 from ..job import Job
+from ..matrix import schema as schemas
 from ..recipes import Recipes
-from ..shards import Shard
 from . import display
 
 DEFAULT_MATRIX = Path("matrix.yaml")
@@ -95,7 +97,7 @@ def outdated(
     """List the torch and DeepSpeed releases that a matrix lacks, from pip's indexes."""
     data = recipes.load()
     current = matrix.read(matrix_file or DEFAULT_MATRIX, None, data)
-    found = updates.find(Job.start("outdated", data, Cache.open(), display.say), current)
+    found = find(Job.start("outdated", data, Cache.open(), display.say), current)
     if as_json:
         print(display.updates_json(found))
     else:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import InputError
 from ..job import Job
-from ..runtime.urls import redact
 from .interface import ConflictError, Index
 from .static import StaticIndex
 from .store import FolderStore

@@ -9,15 +9,14 @@ from pathlib import Path
 
 import jinja2
 
-from ..record import Binary, Record
-from ..runtime.names import BINARY, LOADER, numbers
+from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, numbers
+from .record import Binary, Record
 
-_EMULATED = "run under emulation"
 # Each check, the strongest first, and what the page calls an op that got no further.
 _LEVELS = {
     "run on a GPU": "run on a GPU",
     "run on a CPU": "run on a CPU",
-    _EMULATED: _EMULATED,
+    "run under emulation": "run under emulation",
     "loaded": "loaded, not run",
     "linked": "linked, not run",
 }
@@ -32,31 +31,37 @@ class Tile:
 
     @property
     def axes(self) -> dict[str, str]:
-        cell = self.binary.cell
+        target = self.binary.target
         fork = (
             ""
-            if cell.deepspeed_is_release
-            else f" (sources {(cell.deepspeed_fingerprint or '')[:8]})"
+            if target.deepspeed_is_release
+            else f" (sources {(target.deepspeed_fingerprint or '')[:8]})"
         )
-        build = f" (build {cell.torch_fingerprint[:8]})" if cell.torch_fingerprint else ""
+        build = f" (build {target.torch_fingerprint[:8]})" if target.torch_fingerprint else ""
         return {
-            "deepspeed": cell.deepspeed + fork,
-            "torch": cell.torch + build,
-            "cuda": cell.cuda,
-            "arch": cell.arch,
-            "python": cell.python,
+            "deepspeed": target.deepspeed + fork,
+            "torch": target.torch + build,
+            "cuda": target.cuda,
+            "arch": target.arch,
+            "python": target.python,
         }
 
     @property
     def checked(self) -> dict[str, list[str]]:
-        """The ops, under each check that was the strongest for one of their files."""
-        groups: dict[str, set[str]] = defaultdict(set)
+        """Each op once, under the strongest check that one of its files passed.
+
+        An op with a GPU version and a CPU version counts by the one that got less far.
+        """
+        versions: dict[tuple[str, ...], set[str]] = defaultdict(set)
         for row in self.record.verified:
-            level = next((level for level in _LEVELS if level in row.checks), "linked")
-            groups[level].add(row.op)
-            if _EMULATED in row.checks:
-                groups[_EMULATED].add(row.op)
-        return {name: sorted(groups[level]) for level, name in _LEVELS.items() if level in groups}
+            versions[(row.op, *row.accelerators)].update(row.checks)
+        levels, reached = list(_LEVELS), defaultdict(list)
+        for (op, *_), checks in versions.items():
+            reached[op].append(next((level for level in levels if level in checks), "linked"))
+        groups = defaultdict(list)
+        for op in sorted(reached):
+            groups[max(reached[op], key=levels.index)].append(op)
+        return {name: groups[level] for level, name in _LEVELS.items() if level in groups}
 
     @property
     def gpu_arch(self) -> list[str]:
@@ -91,7 +96,7 @@ def render(records: list[Record]) -> bytes:
         for tile in map(tiles.__getitem__, ordered)
         if tile.record.yanked is None
     ]
-    pythons = sorted({tile.binary.cell.python for tile in every}, key=numbers)
+    pythons = sorted({tile.binary.target.python for tile in every}, key=numbers)
     return _template().render(grids=grids, pythons=pythons, choices=choices).encode()
 
 

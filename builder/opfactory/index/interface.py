@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
+from ..ds_prebuilt_ops.spec.names import PERSONAL
 from ..errors import FactoryError, InputError
-from ..record import Record, Verified
-from ..runtime.names import PERSONAL
+from ..verified import Verified
+from .record import Record
 
 
 def refuse_personal(record: Record) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
-from ..record import Record
+from .record import Record
 
 PACKAGES = "packages"
 

@@ -10,15 +10,15 @@ import tarfile
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from ..ds_prebuilt_ops import __version__ as loader_version
+from ..ds_prebuilt_ops.resolver.rank import Candidate
+from ..ds_prebuilt_ops.selector import catalog
+from ..ds_prebuilt_ops.selector.catalog import Catalog
+from ..ds_prebuilt_ops.spec import distribution
+from ..ds_prebuilt_ops.spec.names import LOADER, numbers
 from ..errors import FactoryError
-from ..record import Record
-from ..runtime import __version__ as loader_version
-from ..runtime import distribution
-from ..runtime.names import LOADER, numbers
-from ..runtime.resolver import Candidate
-from ..runtime.selector import catalog
-from ..runtime.selector.catalog import Catalog
 from .interface import ConflictError, Index
+from .record import Record
 
 _MAX_ROUNDS = 50
 _FILENAME = re.compile(r"ds_prebuilt_ops-(?P<loader>[\d.]+)\.post(?P<serial>\d+)\.tar\.gz")
@@ -95,7 +95,7 @@ def renew(
 
 def _pack(contents: Catalog, package: dict[str, bytes]) -> bytes:
     files = {
-        # Metadata 2.1 promises nothing about requirements, so installers ask the backend.
+        # Metadata 2.1 promises nothing about requirements, so installers run its hooks.
         "PKG-INFO": distribution.metadata(contents.version),
         "pyproject.toml": _PYPROJECT,
         catalog.FILENAME: contents.dumps().encode(),

@@ -14,8 +14,8 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from ..ds_prebuilt_ops.spec.names import LOADER
 from ..errors import FactoryError, InputError
-from ..runtime.names import LOADER
 from .pages import PACKAGES
 
 _JSON = "application/vnd.pypi.simple.v1+json"

@@ -12,13 +12,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ..ds_prebuilt_ops.resolver.rank import Candidate
+from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PERSONAL
 from ..errors import FactoryError, InputError, suggest
-from ..record import DAMAGE, FORMAT, Record, Verified, check_format, describe
-from ..runtime.names import BINARY, LOADER, PERSONAL
-from ..runtime.resolver import Candidate
+from ..verified import Verified
 from . import front_page, pages, selector
 from .interface import ConflictError, refuse_personal
 from .pages import PACKAGES
+from .record import DAMAGE, FORMAT, Record, check_format, describe
 from .store import Store
 
 _ALL_RECORDS = "records.json"
@@ -176,7 +177,7 @@ class StaticIndex:
 
     def _candidates(self, _: list[Candidate]) -> list[Candidate]:
         return [
-            Candidate(record.binary.cell, record.binary.revision)
+            Candidate(record.binary.target, record.binary.revision)
             for record in self.records().values()
             if record.binary and record.yanked is None
         ]

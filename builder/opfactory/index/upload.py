@@ -8,16 +8,18 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
+from ..ds_prebuilt_ops.errors import IndexUnreadableError
+from ..ds_prebuilt_ops.resolver import query
+from ..ds_prebuilt_ops.resolver.rank import Candidate
+from ..ds_prebuilt_ops.resolver.simple import Client, Link
+from ..ds_prebuilt_ops.spec.names import BINARY, LOADER
 from ..errors import InputError
 from ..job import Job
-from ..process import CommandError
-from ..record import Verified, describe
-from ..runtime import resolution
-from ..runtime.names import BINARY, LOADER
-from ..runtime.resolver import Candidate
-from ..runtime.simple import Client, IndexUnreadableError, Link
+from ..system.process import CommandError
+from ..verified import Verified
 from . import selector
 from .interface import ConflictError, refuse_personal
+from .record import describe
 
 
 class UploadIndex:
@@ -114,9 +116,8 @@ class UploadIndex:
     def _candidates(self, known: list[Candidate]) -> Iterator[Candidate]:
         by_name = {str(candidate): candidate for candidate in known}
         for link in self._links(BINARY):
-            offer = resolution.offer_of(link)
+            offer = query.offer_of(link)
             if offer and link.yanked is None:
                 yield (
-                    by_name.get(str(offer.candidate))
-                    or resolution.read_details(self._client, offer)[0]
+                    by_name.get(str(offer.candidate)) or query.read_details(self._client, offer)[0]
                 )

@@ -31,16 +31,16 @@ def estimate(cells: Sequence[Cell]) -> Estimate:
     for cell in cells:
         stack = (cell.deepspeed, cell.torch, cell.cuda, cell.arch)
         gpus = _USUAL_GPU_ARCHS if "auto" in cell.gpu_arch else len(cell.gpu_arch)
-        if cell.cuda == "cpu":
+        if cell.flavour.is_cpu:
             seconds += _CPU_CELL * len(cell.ops) / _CPU_OPS
         else:
             whole = _FURTHER_PYTHON if stack in stacks else _CUDA_CELL + _EACH_GPU_ARCH * gpus
             seconds += whole * len(cell.ops) / _CUDA_OPS
         stacks.add(stack)
-    torches = {(cell.torch, cell.cuda, cell.arch, cell.python) for cell in cells}
+    torches = {(cell.torch, cell.flavour, cell.arch, cell.python) for cell in cells}
     gigabytes = (
-        sum(_CPU_TORCH if cuda == "cpu" else _CUDA_TORCH for _, cuda, _, _ in torches)
-        + _NVIDIA_LIBRARIES * len({torch[:3] for torch in torches if torch[1] != "cpu"})
+        sum(_CPU_TORCH if flavour.is_cpu else _CUDA_TORCH for _, flavour, _, _ in torches)
+        + _NVIDIA_LIBRARIES * len({torch[:3] for torch in torches if not torch[1].is_cpu})
         + _TOOLCHAIN * len({torch[1:3] for torch in torches})
     )
     return Estimate(seconds / 3600, gigabytes)

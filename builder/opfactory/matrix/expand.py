@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..cell import PYPI, Cell, Installed, Release, Request
+from ..ds_prebuilt_ops.spec.flavour import CPU, Flavour
+from ..ds_prebuilt_ops.spec.names import numbers
 from ..errors import FactoryError, InputError
 from ..recipes import Recipes, matches
-from ..runtime.names import numbers
 from . import spelling
 from .combinations import Combination, combine
 from .filters import pypi_flavour
@@ -110,8 +111,8 @@ def _cell(combination: Combination, recipes: Recipes) -> tuple[Cell, list[str]]:
     if release is None:
         return _pending(axes, combination.settings, recipes)
     flavours = release.flavours(arch).cuda
-    if cuda != "cpu" and cuda not in flavours:
-        have = ", ".join(["cpu", *flavours])
+    if cuda not in (CPU, *flavours):
+        have = ", ".join([CPU, *flavours])
         raise _NoCellError(f"torch {torch} has no CUDA {cuda} release for {arch}; it has {have}")
     if axes["python"] not in release.python:
         have = ", ".join(release.python)
@@ -126,7 +127,7 @@ def _pending(
 ) -> tuple[Cell, list[str]]:
     """Plan a cell as if its torch were for the newest CUDA, and had every GPU architecture."""
     newest = max(recipes.toolchain.cuda, key=numbers)
-    cuda = axes["cuda"] if axes["cuda"] in ("cpu", *recipes.toolchain.cuda) else newest
+    cuda = axes["cuda"] if axes["cuda"] in (CPU, *recipes.toolchain.cuda) else newest
     cell, _ = _fill(axes | {"cuda": cuda}, settings, recipes.gpu_architectures, recipes)
     request = Request(tuple(settings["gpu_arch"]), tuple(settings["ops"]))
     gpu_arch = request.gpu_arch if cell.gpu_arch else ()
@@ -169,7 +170,7 @@ def _fill(
     cuda, origin = axes["cuda"], axes["deepspeed"]
     gpu_arch: tuple[str, ...] = ()
     remarks: list[str] = []
-    if cuda != "cpu":
+    if Flavour(cuda).is_cuda:
         gpu_arch, remarks = _gpu_arch(settings["gpu_arch"], torchs_gpu_arch, cuda, recipes)
     version = origin.version if isinstance(origin, Release | Installed) else None
     named = {name for name in settings["ops"] if name not in recipes.op_sets}
@@ -225,6 +226,6 @@ def _why_omitted(name: str, version: str | None, axes: dict[str, Any], recipes: 
         )
         if not (on_cuda or on_cpu):
             return f"DeepSpeed {version} does not have it"
-        if axes["cuda"] == "cpu" and not on_cpu:
+        if Flavour(axes["cuda"]).is_cpu and not on_cpu:
             return "DeepSpeed has it only for CUDA"
     return recipes.fix(name, version, axes).unavailable

@@ -10,11 +10,11 @@ from typing import Any
 
 from packaging.version import Version
 
-from .. import yamlfile
 from ..cell import AXES, Checkout, GitRevision, Origin, Release, host_arch
+from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..errors import suggest
-from ..recipes import Recipes
-from ..yamlfile import Items, Node, Place, Table, Text
+from ..recipes import Recipes, yamlfile
+from ..recipes.yamlfile import Items, Node, Place, Table, Text
 from . import spelling
 from .spelling import Range
 
@@ -72,7 +72,7 @@ def read(path: Path, profile: str | None, recipes: Recipes) -> Matrix:
         "deepspeed": recipes.ops.newest,
         "python": "current",
         "torch": "2.13.0",
-        "cuda": "cpu",
+        "cuda": CPU,
     }
     axes = {axis: keys[axis] for axis in AXES if axis in keys}
     # Beside `include`, single values are its defaults. A list can only be meant to multiply.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
 from ..cell import Cell, Release
-from ..runtime.names import numbers
+from ..ds_prebuilt_ops.spec.names import numbers
 
 
 def sample(cells: Sequence[Cell]) -> list[Cell]:

@@ -10,9 +10,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from ..cell import PYPI, host_arch
+from ..ds_prebuilt_ops.spec.flavour import CPU
+from ..ds_prebuilt_ops.spec.names import MACHINE_NAMES, numbers
 from ..errors import suggest
 from ..recipes import Recipes, matches
-from ..runtime.names import MACHINE_NAMES, numbers
 
 # What nvidia-smi and cloud catalogues put around a GPU's name.
 _GPU_DETAILS = re.compile(
@@ -82,11 +83,11 @@ def torch(text: str, recipes: Recipes) -> tuple[str | Range, str | None]:
 
 def cuda(text: str, recipes: Recipes) -> str:
     word = text.lower()
-    if word in ("cpu", PYPI):
+    if word in (CPU, PYPI):
         return word
     match = re.fullmatch(r"(?:cuda|cu)?[ _-]?(1\d)(?:\.(\d)(?:\.\d+)?|(\d))?", word)
     if match is None:
-        known = ["cpu", PYPI, *recipes.toolchain.cuda]
+        known = [CPU, PYPI, *recipes.toolchain.cuda]
         raise ValueError(f"{text!r} is not cpu, pypi or a CUDA version. {suggest(word, known)}")
     return f"{match[1]}.{match[2] or match[3] or 0}"
 

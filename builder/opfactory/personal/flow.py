@@ -11,12 +11,12 @@ from .. import matrix, pipeline
 from ..backends import HostBackend
 from ..cache import file_sha256
 from ..cell import Cell, Installed
+from ..ds_prebuilt_ops.spec.manifest import Manifest
+from ..ds_prebuilt_ops.spec.names import BUILD_COMMAND, PERSONAL
+from ..index.record import describe
 from ..job import Job
 from ..provision import existing
 from ..provision.existing import Existing
-from ..record import describe
-from ..runtime.manifest import Manifest
-from ..runtime.names import BUILD_COMMAND, PERSONAL
 from ..verify import OpenWheel, check_imports, verify
 from . import reuse, target
 from .order import Order, order_for, recipes_for

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 from .. import matrix
 from ..cell import Cell
+from ..ds_prebuilt_ops.loading import gpu
+from ..ds_prebuilt_ops.spec.environment import Environment
+from ..ds_prebuilt_ops.spec.fit import differences, public
+from ..ds_prebuilt_ops.spec.manifest import Manifest
+from ..ds_prebuilt_ops.spec.names import PERSONAL, numbers
 from ..job import Job
 from ..provision.existing import Existing
 from ..provision.torch import plain_architectures
 from ..recipes import Recipes
-from ..runtime import gpu
-from ..runtime.environment import Environment
-from ..runtime.fit import differences, public
-from ..runtime.manifest import Manifest
-from ..runtime.names import PERSONAL, numbers
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ def order_for(
 def _fits(manifest: Manifest, environment: Environment) -> bool:
     """Stricter than the loader, which takes a release's version for its sources."""
     assert environment.deepspeed
-    is_same = manifest.cell.deepspeed_fingerprint == environment.deepspeed.fingerprint
-    return is_same and not differences(manifest.cell, environment)
+    is_same = manifest.target.deepspeed_fingerprint == environment.deepspeed.fingerprint
+    return is_same and not differences(manifest.target, environment)
 
 
 def recipes_for(job: Job, found: Existing) -> Recipes:

@@ -7,15 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..cache import MARKER
+from ..ds_prebuilt_ops.errors import IndexUnreadableError, PrebuiltOpsError
+from ..ds_prebuilt_ops.resolver import query
+from ..ds_prebuilt_ops.resolver.installers import Settings
+from ..ds_prebuilt_ops.resolver.installers.pip import Pip
+from ..ds_prebuilt_ops.resolver.installers.uv import Uv
 from ..errors import InputError
 from ..job import Job
 from ..provision.existing import Existing
-from ..runtime import resolution
-from ..runtime.errors import PrebuiltOpsError
-from ..runtime.installers import Settings
-from ..runtime.installers.pip import Pip
-from ..runtime.installers.uv import Uv
-from ..runtime.simple import IndexUnreadableError
 from ..verify import OpenWheel, contents
 
 WHEELS = "wheels"
@@ -26,7 +25,7 @@ def from_indexes(job: Job, found: Existing, url: str | None, folder: Path) -> It
     """Download each index's choice. One that was not named here may be down."""
     for settings in _places(found, url):
         try:
-            chosen = resolution.resolve(settings, found.environment).chosen
+            chosen = query.resolve(settings, found.environment).chosen
             if chosen is None:
                 continue
             job.progress(f"downloading {chosen.link.filename}")

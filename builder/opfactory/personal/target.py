@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ..ds_prebuilt_ops import __version__ as loader_version
+from ..ds_prebuilt_ops.errors import PrebuiltOpsError
+from ..ds_prebuilt_ops.loading.installed import InstalledWheel
+from ..ds_prebuilt_ops.spec.distribution import write_loader_wheel
+from ..ds_prebuilt_ops.spec.manifest import Manifest
+from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH, numbers
 from ..errors import InputError
 from ..job import Job
-from ..process import CommandError
 from ..provision import pip
 from ..provision.existing import Existing
-from ..runtime import __version__ as loader_version
-from ..runtime.distribution import write_loader_wheel
-from ..runtime.errors import PrebuiltOpsError
-from ..runtime.installed import InstalledWheel
-from ..runtime.manifest import Manifest
-from ..runtime.names import MANIFEST_PATH, numbers
+from ..system.process import CommandError
 
 
 def active_environment() -> str:
@@ -56,7 +56,7 @@ def install(job: Job, found: Existing, binary: Path | None) -> None:
     """Install a binary wheel, and the loader unless one at least as new is there."""
     with job.cache.scratch() as scratch:
         wheels = [binary] if binary else []
-        if numbers(found.loader or "") < numbers(loader_version):
+        if numbers(found.loader_version or "") < numbers(loader_version):
             wheels.append(write_loader_wheel(scratch, loader_version))
         if wheels:
             job.progress(f"installing into {found.prefix}")

@@ -44,7 +44,7 @@ def extract(
     extensions: dict[str, Extension] = {}
     offered: set[str] = set()
     omitted = dict(cell.omitted)
-    for accelerator in stack.source.accelerators(cell.cuda):
+    for accelerator in stack.source.accelerators(cell.flavour):
         found, names, refused = _ask(job, cell, stack, layout, accelerator)
         offered |= names
         omitted |= refused
@@ -55,7 +55,7 @@ def extract(
             )
 
     for name in sorted(set(cell.ops) - offered):
-        device = "a CPU" if cell.cuda == "cpu" else "CUDA"
+        device = "a CPU" if cell.flavour.is_cpu else "CUDA"
         reason = f"DeepSpeed {stack.source.version} has no such op for {device}"
         if name in cell.named_ops:
             exists = name in job.recipes.ops.ops or not offered

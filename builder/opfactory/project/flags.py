@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..cache import digest
+from ..ds_prebuilt_ops.spec.names import numbers
 from ..recipes import InstructionSet
-from ..runtime.names import numbers
 from .extraction import Extension, SourceFile
 from .layout import (
     LIBRARIES,

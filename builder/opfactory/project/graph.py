@@ -12,9 +12,9 @@ from pathlib import PurePosixPath
 from ninja import ninja_syntax
 
 from ..cache import digest
+from ..ds_prebuilt_ops.spec.manifest import BASELINE, Op
+from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE
 from ..recipes import Fix, InstructionSet, Machine
-from ..runtime.manifest import BASELINE, Op
-from ..runtime.names import BINARY_PACKAGE
 from . import flags, old_runtime, shortcuts
 from .extraction import Extension, SourceFile
 from .layout import NATIVE, PAYLOAD, RUNTIME, Layout

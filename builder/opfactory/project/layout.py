@@ -13,9 +13,9 @@ from pathlib import Path
 
 import ninja
 
-from ..process import bare_environment
 from ..provision.stack import Stack
 from ..provision.toolchain import Toolchain, triple
+from ..system.process import bare_environment
 
 SOURCE = "source"
 SITE = "site"

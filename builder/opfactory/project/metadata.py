@@ -6,49 +6,52 @@ import json
 from dataclasses import asdict
 from importlib.metadata import distributions
 
+from ..ds_prebuilt_ops.spec.distribution import REQUIRES_PYTHON, package_files
+from ..ds_prebuilt_ops.spec.fit import Target
+from ..ds_prebuilt_ops.spec.flavour import CPU
+from ..ds_prebuilt_ops.spec.manifest import Manifest
+from ..ds_prebuilt_ops.spec.names import BINARY, CELL_LINE, LOADER, flavour
 from ..provision import conda
 from ..provision.stack import Stack
 from ..provision.toolchain import Toolchain
 from ..recipes import Recipes
-from ..runtime.distribution import REQUIRES_PYTHON, package_files
-from ..runtime.fit import Target
-from ..runtime.manifest import Manifest
-from ..runtime.names import BINARY, CELL_LINE, LOADER, flavour
 
 
 def core_metadata(manifest: Manifest, licences: list[str], recipes: Recipes) -> bytes:
-    cell = manifest.cell
+    target = manifest.target
     lines = [
         "Metadata-Version: 2.4",
         f"Name: {BINARY}",
         f"Version: {manifest.version}",
-        f"Summary: DeepSpeed {cell.deepspeed} ops for torch {cell.torch}+{flavour(cell.cuda)}",
+        f"Summary: DeepSpeed {target.deepspeed} ops for torch {target.torch}+{target.flavour.tag}",
         *(f"License-File: {name}" for name in sorted(licences)),
         # The tag names the Python. uv takes one wheel's metadata for that of the whole version.
         f"Requires-Python: {REQUIRES_PYTHON}",
         f"Requires-Dist: {LOADER}>={manifest.loader}",
         # Only in extras: a plain requirement would let an installer replace the user's torch.
         "Provides-Extra: deepspeed",
-        f'Requires-Dist: deepspeed=={cell.deepspeed}; extra == "deepspeed"',
+        f'Requires-Dist: deepspeed=={target.deepspeed}; extra == "deepspeed"',
         "Provides-Extra: torch",
-        f'Requires-Dist: torch{_torch_specifier(cell, recipes)}; extra == "torch"',
+        f'Requires-Dist: torch{_torch_specifier(target, recipes)}; extra == "torch"',
         "Description-Content-Type: text/plain",
         "",
         f"Compiled ops that {LOADER} loads: {', '.join(sorted({op.name for op in manifest.ops}))}.",
         "",
         # The resolver reads this through PEP 658, without downloading the wheel.
-        CELL_LINE + json.dumps(asdict(cell), sort_keys=True),
+        CELL_LINE + json.dumps(asdict(target), sort_keys=True),
     ]
     return "\n".join([*lines, ""]).encode()
 
 
-def _torch_specifier(cell: Target, recipes: Recipes) -> str:
-    release = recipes.torch_releases.get(cell.torch)
-    if release is None or release.flavours(cell.arch).pypi != cell.cuda:
-        return f"=={cell.torch}+{flavour(cell.cuda)}"
+def _torch_specifier(target: Target, recipes: Recipes) -> str:
+    release = recipes.torch_releases.get(target.torch)
+    if release is None or release.flavours(target.arch).pypi != target.cuda:
+        return f"=={target.torch}+{flavour(target.cuda)}"
     # PyPI's wheel has no local part, and a specifier without one admits every flavour.
-    others = [name for name in ("cpu", *release.flavours(cell.arch).cuda) if name != cell.cuda]
-    return ",".join([f"=={cell.torch}", *(f"!={cell.torch}+{flavour(name)}" for name in others)])
+    others = [name for name in (CPU, *release.flavours(target.arch).cuda) if name != target.cuda]
+    return ",".join(
+        [f"=={target.torch}", *(f"!={target.torch}+{flavour(name)}" for name in others)]
+    )
 
 
 def licences(stack: Stack, toolchain: Toolchain, libraries: set[str]) -> dict[str, bytes]:

@@ -12,10 +12,10 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
-from ..policy import Policy
+from ..ds_prebuilt_ops.spec.names import numbers
 from ..provision.toolchain import cxx_runtime
-from ..runtime.names import numbers
 from .layout import RUNTIME, Layout
+from .policy import Policy
 
 LIBRARIES = ("libstdc++.so.6", "libgcc_s.so.1")
 

@@ -8,33 +8,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import sbom
 from ..cell import Cell
+from ..ds_prebuilt_ops.spec import wheelfile
+from ..ds_prebuilt_ops.spec.fit import Target
+from ..ds_prebuilt_ops.spec.manifest import Manifest
+from ..ds_prebuilt_ops.spec.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH
 from ..job import Job
-from ..policy import Policy
 from ..provision.stack import Stack
 from ..provision.toolchain import Toolchain
-from ..runtime import wheelfile
-from ..runtime.fit import Target
-from ..runtime.manifest import Manifest
-from ..runtime.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH
-from ..scripts import cell_backend, check_inputs, compile_object
-from . import metadata, object_cache, old_runtime
+from ..scripts import check_inputs, compile_object, pep517_hooks
+from . import metadata, object_cache, old_runtime, sbom
 from .extraction import extract
 from .flags import from_toolkit, gpu_arch
 from .graph import CPU_PROBE, Graph
 from .layout import NATIVE, PAYLOAD, Layout
+from .policy import Policy
 
 OLDEST_LOADER = "0.1.0"
 """Raise it when a wheel starts to rely on something that a later loader does."""
 
-FRONT_FILES = ("pyproject.toml", "cell_backend.py", "wheelfile.py")
+FRONT_FILES = ("pyproject.toml", "pep517_hooks.py", "wheelfile.py")
 """All that a build frontend needs, given the setting `folder`."""
 
 _PYPROJECT = """\
 [build-system]
 requires = []
-build-backend = "cell_backend"
+build-backend = "pep517_hooks"
 backend-path = ["."]
 """
 
@@ -112,6 +111,6 @@ def write(
     (root / "wheel.json").write_text(json.dumps(wheel, indent=1))
     (root / "build.ninja").write_text(graph.finish())
     (root / "pyproject.toml").write_text(_PYPROJECT)
-    for module in (cell_backend, check_inputs, compile_object, wheelfile):
+    for module in (pep517_hooks, check_inputs, compile_object, wheelfile):
         shutil.copy(str(module.__file__), root)
     return Project(layout, manifest)

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..cache import digest
+from ..cache.lockfile import Pin
 from ..cell import host_arch
 from ..errors import FactoryError
 from ..job import Job
-from ..lock import Pin
 from . import pinned
 from .pinned import Download
 

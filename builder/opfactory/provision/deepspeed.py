@@ -17,14 +17,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..cache import digest, file_sha256
+from ..cache.lockfile import Pin
 from ..cell import Checkout, GitRevision, Origin
+from ..ds_prebuilt_ops.spec.environment import op_source_fingerprint
+from ..ds_prebuilt_ops.spec.flavour import Flavour
+from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import FactoryError
 from ..job import Job
-from ..lock import Pin
-from ..process import CommandError
 from ..recipes import ACCELERATORS
-from ..runtime.environment import op_source_fingerprint
-from ..runtime.urls import redact
+from ..system.process import CommandError
 from . import pinned, pip
 from .torch import setuptools_requirement
 
@@ -48,9 +49,9 @@ class Source:
     def fingerprint(self) -> str:
         return op_source_fingerprint(self.tree / "csrc", self.tree / "deepspeed")
 
-    def accelerators(self, cuda: str) -> list[str]:
+    def accelerators(self, flavour: Flavour) -> list[str]:
         """Those that a wheel serves. A CUDA wheel has the CPU's too, for nodes without a GPU."""
-        wanted = [name for name in ACCELERATORS if name == "cpu" or cuda != "cpu"]
+        wanted = [name for name in ACCELERATORS if name == "cpu" or flavour.is_cuda]
         return [n for n in wanted if (self.tree / f"accelerator/{n}_accelerator.py").exists()]
 
     def copy_to(self, folder: Path) -> None:

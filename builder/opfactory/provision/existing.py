@@ -15,14 +15,14 @@ from elftools.elf.elffile import ELFFile
 from packaging.requirements import Requirement
 
 from ..cell import Release, host_arch
+from ..ds_prebuilt_ops.spec import environment
+from ..ds_prebuilt_ops.spec.environment import INFERENCE_SOURCES, DeepSpeed, Environment, Torch
+from ..ds_prebuilt_ops.spec.fit import public
+from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE
 from ..errors import InputError
 from ..job import Job
-from ..process import CommandError
-from ..runtime import environment
-from ..runtime.environment import INFERENCE_SOURCES, DeepSpeed, Environment, Torch
-from ..runtime.fit import public
-from ..runtime.names import BINARY_PACKAGE
 from ..scripts import describe_environment
+from ..system.process import CommandError
 from . import deepspeed, toolchain
 from .deepspeed import Source
 from .stack import Stack, libraries_beside
@@ -44,8 +44,7 @@ class Existing:
     """Those that importing torch loads."""
     prefix: Path
     is_writable: bool
-    loader: str | None
-    """Its version, if it is installed."""
+    loader_version: str | None
     binary: Path | None
     """The package folder of a binary wheel that is installed."""
 
@@ -88,7 +87,7 @@ def inspect(job: Job, command: str, label: str) -> Existing:
             f"{label}: the factory builds only for CPython {', '.join(job.recipes.pythons)}."
         )
     torch = environment.read_torch(Path(answer["torch"]))
-    if torch.cuda != "cpu" and torch.cuda not in job.recipes.toolchain.cuda:
+    if not torch.flavour.is_cpu and torch.cuda not in job.recipes.toolchain.cuda:
         raise InputError(
             f"{label}: its torch is for {torch.cuda}, which is not among "
             "the CUDA versions in recipes/toolchain.yaml."
@@ -104,7 +103,7 @@ def inspect(job: Job, command: str, label: str) -> Existing:
         libraries=[Path(path) for path in answer["libraries"]],
         prefix=Path(answer["prefix"]),
         is_writable=for_user or os.access(answer["site"], os.W_OK),
-        loader=answer["loader"],
+        loader_version=answer["loader"],
         binary=answer[BINARY_PACKAGE] and Path(answer[BINARY_PACKAGE]),
     )
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..cache import digest
+from ..cache.lockfile import Pin
 from ..errors import FactoryError
 from ..job import Job
-from ..lock import Pin
 
 _PINS = "opfactory-packages.json"
 

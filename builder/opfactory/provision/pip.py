@@ -19,11 +19,11 @@ from installer.sources import WheelFile
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from ..cache import file_sha256
+from ..cache.lockfile import Pin
+from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import FactoryError
 from ..job import Job
-from ..lock import Pin
-from ..process import Command, CommandError
-from ..runtime.urls import redact
+from ..system.process import Command, CommandError
 from . import pinned
 
 # These would make DeepSpeed's setup.py compile, or pip work for another Python.

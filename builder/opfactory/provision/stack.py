@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..ds_prebuilt_ops.spec.fit import Target
 from ..job import Job
-from ..runtime.fit import Target
 from . import stock, toolchain, torch
 from .deepspeed import Source
 
@@ -50,17 +50,17 @@ class Stack:
         (site / "stack.pth").write_text("".join(lines))
 
 
-def install(job: Job, source: Source, cell: Target) -> Stack:
-    toolchain.check_buildable(cell.cuda, cell.arch)
-    python = toolchain.python(job, cell.python, cell.arch)
-    site = torch.install(job, python, cell.torch, cell.cuda, cell.arch)
+def install(job: Job, source: Source, target: Target) -> Stack:
+    toolchain.check_buildable(target.cuda, target.arch)
+    python = toolchain.python(job, target.python, target.arch)
+    site = torch.install(job, python, target.torch, target.cuda, target.arch)
     return Stack(
         python=python,
         headers=toolchain.python_headers(python),
         torch=site / "torch",
         libraries=libraries_beside(site / "torch"),
         source=source,
-        paths=[site, *stock.install(job, source, python, cell)],
+        paths=[site, *stock.install(job, source, python, target)],
     )
 
 

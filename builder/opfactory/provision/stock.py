@@ -10,10 +10,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from ..cache import digest
+from ..ds_prebuilt_ops.spec.fit import Target
 from ..job import Job
-from ..process import Command, bare_environment
 from ..recipes import matches
-from ..runtime.fit import Target
+from ..system.process import Command, bare_environment
 from . import deepspeed, pip
 from .deepspeed import Source
 
@@ -40,7 +40,7 @@ def wheel(job: Job, source: Source) -> Path:
     return next(job.cache.entry("deepspeed-wheels", _name(source), fill).glob("*.whl"))
 
 
-def install(job: Job, source: Source, python: Path, cell: Target) -> list[Path]:
+def install(job: Job, source: Source, python: Path, target: Target) -> list[Path]:
     """Return folders for ``sys.path`` with DeepSpeed and what it needs, but no torch or ninja."""
     built = wheel(job, source)
     own = job.cache.entry("deepspeed", _name(source), lambda path: pip.unpack([built], path))
@@ -53,9 +53,9 @@ def install(job: Job, source: Source, python: Path, cell: Target) -> list[Path]:
     needs += [
         rule.requirement
         for rule in job.recipes.toolchain.constraints
-        if matches(source.version, rule.deepspeed) and matches(cell.torch, rule.torch)
+        if matches(source.version, rule.deepspeed) and matches(target.torch, rule.torch)
     ]
-    name = f"deepspeed-needs-{python.name}-{cell.arch}-{digest(sorted(needs))[:12]}"
+    name = f"deepspeed-needs-{python.name}-{target.arch}-{digest(sorted(needs))[:12]}"
     return [own, pip.site(job, name, "DeepSpeed's dependencies", needs, python).path]
 
 

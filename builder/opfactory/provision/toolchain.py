@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..cache import digest
 from ..cell import host_arch
+from ..ds_prebuilt_ops.spec.flavour import CPU, Flavour
 from ..errors import FactoryError
 from ..job import Job
 from ..recipes import Recipes
@@ -37,7 +38,8 @@ def specs(
 ) -> dict[str, list[str]]:
     """Return the conda-forge packages of each role."""
     recipe = recipes.toolchain
-    gcc = recipe.gcc if cuda == "cpu" else recipe.cuda[cuda].gcc
+    toolkit = recipe.cuda[cuda] if Flavour(cuda).is_cuda else None
+    gcc = toolkit.gcc if toolkit else recipe.gcc
     gcc = gcc if arch == (host or host_arch()) else recipe.cross_gcc
     values = {
         "subdir": recipe.machines[arch].subdir,
@@ -47,7 +49,7 @@ def specs(
     }
     roles = {
         "gcc": recipe.compiler,
-        "cuda": recipe.cuda_toolkit if cuda != "cpu" and recipe.cuda[cuda].nvcc else [],
+        "cuda": recipe.cuda_toolkit if toolkit and toolkit.nvcc else [],
         "libraries": sorted(set(libraries)),
     }
     return {
@@ -69,7 +71,7 @@ def install(job: Job, roles: dict[str, list[str]], arch: str) -> Toolchain:
 
 
 def check_buildable(cuda: str, arch: str) -> None:
-    if arch != host_arch() and cuda != "cpu":
+    if arch != host_arch() and not Flavour(cuda).is_cpu:
         raise FactoryError(
             f"this machine is {host_arch()}, and only CPU cells are cross-compiled. Use an "
             f"{arch} machine for this one, and --only arch={host_arch()} here."
@@ -92,7 +94,7 @@ def python(job: Job, version: str, arch: str | None = None) -> Path:
     found = conda.install(job, f"Python {version}", wanted, arch).path / f"bin/python{version}"
     if arch is None or arch == host_arch():
         return found
-    gcc = conda.install(job, "gcc", specs(job.recipes, "cpu", arch)["gcc"]).path
+    gcc = conda.install(job, "gcc", specs(job.recipes, CPU, arch)["gcc"]).path
     system = gcc / triple(arch) / "sysroot"
     return emulation.emulated_python(job, found, arch, system, cxx_runtime(gcc, arch))
 

@@ -6,15 +6,15 @@ import json
 import zipfile
 from pathlib import Path
 
+from ..cache.lockfile import Pin
 from ..cell import PYPI, Cell
+from ..ds_prebuilt_ops.spec.environment import read_torch, torch_architectures
+from ..ds_prebuilt_ops.spec.fit import public
+from ..ds_prebuilt_ops.spec.names import flavour, numbers
 from ..errors import FactoryError
 from ..job import Job
-from ..lock import Pin
-from ..process import Command, CommandError
 from ..recipes import Recipes, matches
-from ..runtime.environment import read_torch, torch_architectures
-from ..runtime.fit import public
-from ..runtime.names import flavour, numbers
+from ..system.process import Command, CommandError
 from . import pinned, pip, toolchain
 
 _FACTS = "facts.json"

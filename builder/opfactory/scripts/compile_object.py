@@ -19,7 +19,7 @@ from typing import Any
 
 CCACHE = "toolchain/ccache"
 KILLED = "killed"
-"""A file of this name tells the build backend that memory ran out."""
+"""A file of this name tells the PEP 517 hooks that memory ran out."""
 REPORT = "opfactory: "
 
 _OUT_OF_MEMORY = re.compile(r"\bKilled\b|signal 9|out of memory|Cannot allocate memory")

@@ -6,12 +6,12 @@ import os
 import shutil
 from pathlib import Path
 
+from ..ds_prebuilt_ops import __version__ as loader_version
+from ..ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from ..job import Job
-from ..process import bare_environment
 from ..provision import pip
 from ..provision.stack import Stack
-from ..runtime import __version__ as loader_version
-from ..runtime.distribution import write_loader_wheel
+from ..system.process import bare_environment
 
 
 def make(job: Job, stack: Stack, folder: Path, *wheels: Path) -> Path:

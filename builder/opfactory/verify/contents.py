@@ -5,14 +5,14 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator
 
-from .. import sbom
-from ..manylinux import wheel_name
+from ..ds_prebuilt_ops.spec.filenames import wheel_name
+from ..project import sbom
 from .wheel import OpenWheel
 
 
 def problems(wheel: OpenWheel) -> Iterator[str]:
     manifest = wheel.manifest
-    expected = wheel_name(manifest.version, manifest.cell)
+    expected = wheel_name(manifest.version, manifest.target)
     if wheel.path.name != expected:
         yield f"by its manifest it should be named {expected}"
     held = {op.name for op in manifest.ops}

@@ -7,17 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..job import Job
-from ..process import CommandError, bare_environment
 from ..provision import conda, toolchain
+from ..system.process import CommandError, bare_environment
 from .wheel import OpenWheel
 
 
 def problems(job: Job, wheel: OpenWheel) -> Iterator[str]:
-    cell = wheel.manifest.cell
+    target = wheel.manifest.target
     ops = [op for op in wheel.manifest.ops if op.gpu_arch]
     if not ops:
         return
-    cuda = conda.install(job, "cuda", toolchain.specs(job.recipes, cell.cuda, cell.arch)["cuda"])
+    cuda = conda.install(
+        job, "cuda", toolchain.specs(job.recipes, target.cuda, target.arch)["cuda"]
+    )
     for op in ops:
         claims = {
             "machine code": ("--list-elf", {name.removesuffix("+PTX") for name in op.gpu_arch}),

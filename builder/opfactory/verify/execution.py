@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ..backends.engine import Image
 from ..cell import host_arch
-from ..engine import Image
 from ..job import Job
-from ..process import CommandError, bare_environment
 from ..provision.emulation import find_qemu
 from ..provision.stack import Stack
+from ..system.process import CommandError, bare_environment
 from . import clean_room
 from .wheel import OpenWheel
 
@@ -37,7 +37,7 @@ class Outcome:
 
 
 def run(job: Job, wheel: OpenWheel, stack: Stack, image: Image | None) -> list[Outcome]:
-    arch = wheel.manifest.cell.arch
+    arch = wheel.manifest.target.arch
     is_foreign = arch != host_arch()
     with job.cache.scratch() as scratch:
         python = clean_room.make(job, stack, scratch, wheel.path)

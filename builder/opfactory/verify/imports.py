@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import shutil
 
+from ..backends.engine import Image
 from ..cell import Cell, host_arch
-from ..engine import Image
 from ..job import Job
-from ..process import CommandError, bare_environment
 from ..provision.stack import Stack
 from ..scripts import try_imports
+from ..system.process import CommandError, bare_environment
 from . import clean_room
 from .wheel import VerificationError
 
 
 def check_imports(job: Job, cell: Cell, stack: Stack, image: Image | None) -> None:
     job.progress("checking that torch and DeepSpeed import")
-    accelerators = stack.source.accelerators(cell.cuda)
+    accelerators = stack.source.accelerators(cell.flavour)
     with job.cache.scratch() as scratch:
         python = clean_room.make(job, stack, scratch)
         variables = bare_environment(scratch, python.parent) | stack.variables

@@ -11,9 +11,8 @@ from typing import Any
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from ..manylinux import NEVER_BUNDLED
-from ..policy import Policy
-from ..runtime.names import BINARY_PACKAGE
+from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE
+from ..project.policy import NEVER_BUNDLED, Policy
 from .wheel import OpenWheel
 
 _OPENMP = re.compile(r"lib[gi]?omp5?[-.]")
@@ -24,8 +23,8 @@ _SOURCE_PATH = re.compile(
 
 def problems(wheel: OpenWheel, from_torch: Collection[str], build_root: Path) -> Iterator[str]:
     """``from_torch`` has the file names of the libraries that come with torch."""
-    cell = wheel.manifest.cell
-    policy = Policy.of(cell.glibc, cell.arch)
+    target = wheel.manifest.target
+    policy = Policy.of(target.glibc, target.arch)
     bundled = {PurePosixPath(path).name for path in wheel.libraries}
     available = {*policy.libraries, *from_torch, *bundled, *NEVER_BUNDLED}
     supplied = {_stem(name) for name in from_torch}

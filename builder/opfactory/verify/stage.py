@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..engine import Image
+from ..backends.engine import Image
 from ..job import Job
 from ..provision.stack import Stack
-from ..record import Verified
+from ..verified import Verified
 from . import contents, device_code, execution, linkage
 from .execution import Outcome
 from .wheel import OpenWheel

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..ds_prebuilt_ops.errors import ManifestError
+from ..ds_prebuilt_ops.spec.manifest import Manifest, leaves_its_folder
+from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH
+from ..ds_prebuilt_ops.spec.wheelfile import read_wheel
 from ..errors import FactoryError, InputError
-from ..runtime.errors import ManifestError
-from ..runtime.manifest import Manifest, leaves_its_folder
-from ..runtime.names import MANIFEST_PATH
-from ..runtime.wheelfile import read_wheel
 
 MAX_BYTES = 8 << 30
 """Unpacked."""

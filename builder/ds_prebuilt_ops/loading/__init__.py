@@ -1,0 +1,1 @@
+"""Finds the installed binary wheel, and loads its ops on this node."""

@@ -1,0 +1,87 @@
+"""Decides whether the installed wheel can serve an op on this node, and loads it."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from types import ModuleType
+
+from ..errors import OpUnavailableError
+from ..spec import advice, environment
+from ..spec.fit import differences
+from ..spec.manifest import Op
+from ..spec.names import BUILD_COMMAND, REPAIR_COMMAND
+from . import gpu, installed
+from .installed import InstalledWheel
+
+_loaded: dict[str, ModuleType] = {}
+
+
+@functools.cache
+def fitting_wheel() -> InstalledWheel:
+    """Return the installed wheel, provided that it fits the installed torch and DeepSpeed."""
+    wheel = installed.find()
+    found = differences(wheel.manifest.target, environment.current())
+    if found:
+        listed = "".join(f"\n  - {difference}" for difference in found)
+        raise OpUnavailableError(
+            f"The installed wheel, {wheel.manifest.version}, was built for another environment:"
+            f"{listed}\nInstall the one that fits: {REPAIR_COMMAND}\n"
+            "(add --index-url URL unless your installer's settings name the index)\n"
+            f"Or, with no index, build it: {BUILD_COMMAND}"
+        )
+    return wheel
+
+
+def choose(name: str, builder: str) -> tuple[Op, str]:
+    """Return the op that stands in for a builder, and the best instruction set for this CPU."""
+    wheel = fitting_wheel()
+    manifest = wheel.manifest
+    op = next((op for op in manifest.ops if op.builder == builder), None)
+    if op is None:
+        held = ", ".join(sorted({op.name for op in manifest.ops}))
+        if name in manifest.omitted:
+            why = f"It was left out: {manifest.omitted[name]}."
+        elif any(op.name == name for op in manifest.ops):
+            why = f"It has that op for another accelerator, but not for {builder}."
+        else:
+            why = f"It holds: {held}."
+        fix = "" if name in manifest.omitted else f"\n{advice.for_more(manifest, 'ops', name)}"
+        raise OpUnavailableError(
+            f"The installed wheel, {manifest.version}, lacks {name}. {why}{fix}"
+        )
+    instruction_set = wheel.best_instruction_set(op)
+    if instruction_set is None:
+        raise OpUnavailableError(
+            f"{name} needs a CPU with {' or '.join(op.files)}, and this one has only "
+            f"{wheel.runnable[-1]}. Run the job on such a node."
+        )
+    return op, instruction_set
+
+
+def load(name: str, builder: str) -> ModuleType:
+    if builder not in _loaded:
+        op, instruction_set = choose(name, builder)
+        _check_gpu(op)
+        _loaded[builder] = fitting_wheel().open(op, instruction_set)
+        sys.modules[op.module] = _loaded[builder]
+    return _loaded[builder]
+
+
+def _check_gpu(op: Op) -> None:
+    gpus = gpu.candidates() if op.gpu_arch or op.cpu_jobs_only else []
+    if op.cpu_jobs_only:
+        # A wrong guess here trains nothing and says nothing, so any sign of a GPU counts.
+        if gpus or gpu.may_be_present():
+            raise OpUnavailableError(
+                f"This {op.name} was built without nvcc, so it would skip the update of "
+                "half-precision parameters on a GPU. It serves only jobs with no GPU in sight "
+                '(CUDA_VISIBLE_DEVICES=""). For GPU jobs, use DeepSpeed 0.14.3 or newer.'
+            )
+        return
+    if gpus and not any(gpu.can_run(op.gpu_arch, device) for device in gpus):
+        fix = advice.for_more(fitting_wheel().manifest, "gpu_arch", gpus[0].arch)
+        raise OpUnavailableError(
+            f"{op.name} has neither machine code nor PTX for {gpus[0]}. It was built for "
+            f"{', '.join(op.gpu_arch)}.\n{fix}"
+        )

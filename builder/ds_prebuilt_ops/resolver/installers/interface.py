@@ -1,0 +1,30 @@
+"""What the resolver needs of an installer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..simple import Client
+
+
+@dataclass(frozen=True)
+class Settings:
+    indexes: list[str]
+    """Those that the user named. PyPI is never asked for our names."""
+    find_links: list[str]
+    client: Client
+    uses_pypi: bool = False
+    """Whether pip asks PyPI too, as nothing has taken its place."""
+
+
+class Installer(Protocol):
+    name: str
+
+    def settings(self) -> Settings: ...
+
+    def command(self) -> list[str]:
+        """Return the command that installs the requirements after it, and nothing else."""
+
+    def index_variables(self, url: str) -> dict[str, str]:
+        """Name an index through variables. On a command line, others could read its password."""

@@ -1,0 +1,165 @@
+"""Resolves against the wheels that an index holds right now."""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+import re
+from dataclasses import dataclass
+
+from .. import __version__
+from ..errors import IndexUnreadableError, PrebuiltOpsError
+from ..spec.environment import Environment
+from ..spec.fit import Target
+from ..spec.manifest import from_fields
+from ..spec.names import BINARY, CELL_LINE, LOADER, PERSONAL, BinaryVersion, numbers
+from ..spec.urls import redact
+from . import rank
+from .installers import Settings
+from .rank import Candidate
+from .simple import Client, Link
+
+_FILENAME = re.compile(
+    rf"{BINARY.replace('-', '_')}-([^-]+)-cp3(\d+)-cp3\d+-manylinux_(\d+)_(\d+)_(\w+)\.whl"
+)
+_LOADER_WHEEL = re.compile(rf"{LOADER.replace('-', '_')}-([\d.]+)-py3-none-any\.whl")
+# Every Python and machine has a wheel of the same version.
+_parse_version = functools.cache(BinaryVersion.parse)
+
+
+@dataclass(frozen=True)
+class Offer:
+    link: Link
+    candidate: Candidate
+    """As far as its file name tells."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    environment: Environment
+    chosen: Offer | None
+    loader: str
+    """The version of the loader to install with it."""
+    lost: list[tuple[Offer, str]]
+    """Every other wheel, with the reason."""
+    problem: str
+    """Why nothing was chosen, and what to do."""
+
+    @property
+    def pins(self) -> list[str]:
+        return [f"{LOADER}=={self.loader}", self.chosen.candidate.pin] if self.chosen else []
+
+
+def resolve(
+    settings: Settings, environment: Environment, revision: int | None = None
+) -> Resolution:
+    """Choose the best wheel. Naming a revision admits a yanked one, as an exact pin does."""
+    offers = sorted(
+        _offers(settings), key=lambda offer: rank.preference(offer.candidate), reverse=True
+    )
+    chosen, loader, lost, misfits, passed_over = None, __version__, [], [], []
+    for offer in offers:
+        candidate = offer.candidate
+        found = rank.misfit(candidate, environment)
+        reason = _not_wanted(offer, revision)
+        if not (found or reason or chosen):
+            # The file name leaves out torch's commit and ABI, so only the best need a closer look.
+            candidate, needs = read_details(settings.client, offer)
+            found = rank.misfit(candidate, environment)
+            if not found:
+                chosen, loader = offer, _loader(settings, needs)
+                continue
+        if found:
+            misfits.append(candidate)
+        elif reason:
+            passed_over.append(f"\n  {candidate.version}: {reason}")
+        lost.append(
+            (offer, "; ".join(map(str, found)) or reason or "it fits, but the choice is newer")
+        )
+
+    problem = ""
+    if chosen is None and passed_over:
+        problem = (
+            f"These wheels fit, but none can be taken:{''.join(passed_over)}\n"
+            "Nothing was changed. Name one of their revisions with --revision."
+        )
+    elif chosen is None:
+        problem = rank.explain_no_fit(misfits, environment)
+    return Resolution(environment, chosen, loader, lost, problem)
+
+
+def offer_of(link: Link) -> Offer | None:
+    match = _FILENAME.fullmatch(link.filename)
+    version = _parse_version(match[1]) if match else None
+    if match is None or version is None or version.revision == PERSONAL:
+        return None
+    target = Target(
+        deepspeed=version.deepspeed,
+        python=f"3.{match[2]}",
+        torch=version.torch,
+        cuda=version.cuda,
+        arch=match[5],
+        glibc=f"{match[3]}.{match[4]}",
+        torch_fingerprint=version.build or None,
+        deepspeed_fingerprint=version.fork or None,
+        deepspeed_is_release=not version.fork,
+    )
+    return Offer(link, Candidate(target, version.revision))
+
+
+def read_details(client: Client, offer: Offer) -> tuple[Candidate, str]:
+    """Return the candidate in full, and the oldest loader that it needs, from its metadata."""
+    link = offer.link
+    data = client.read(f"{link.url}.metadata" if link.has_metadata else link.url)
+    try:
+        text = (data if link.has_metadata else _metadata_of(data)).decode()
+        target = json.loads(text.partition(f"\n{CELL_LINE}")[2].partition("\n")[0])
+        loader = re.findall(rf"Requires-Dist: {LOADER} ?>=(\S+)", text)[0]
+        return Candidate(from_fields(Target, target), offer.candidate.revision), loader
+    except Exception as error:  # Each layer of a damaged archive has errors of its own.
+        raise IndexUnreadableError(
+            f"{redact(link.url)} is damaged, or not from opfactory. Ask its owner to yank it."
+        ) from error
+
+
+def _metadata_of(wheel: bytes) -> bytes:
+    import zipfile
+
+    with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
+        return archive.read(
+            next(name for name in archive.namelist() if name.endswith("-info/METADATA"))
+        )
+
+
+def _links(settings: Settings, project: str) -> list[Link]:
+    client = settings.client
+    links = [link for index in settings.indexes for link in client.project(index, project)]
+    return links + [link for location in settings.find_links for link in client.links(location)]
+
+
+def _loader(settings: Settings, oldest: str) -> str:
+    """Return the newest loader that can be installed from there, or else the running one."""
+    links = (link for link in _links(settings, LOADER) if link.yanked is None)
+    offered = [match[1] for link in links if (match := _LOADER_WHEEL.fullmatch(link.filename))]
+    usable = [version for version in offered if numbers(version) >= numbers(oldest)]
+    return max(usable or [__version__, oldest], key=numbers)
+
+
+def _offers(settings: Settings) -> list[Offer]:
+    links = reversed(_links(settings, BINARY))
+    offers = {link.filename: offer for link in links if (offer := offer_of(link))}
+    if not offers:
+        places = ", ".join(map(redact, [*settings.indexes, *settings.find_links]))
+        looked = f"No {BINARY} wheel is at {places}." if places else "No index is set."
+        raise PrebuiltOpsError(
+            f"{looked} Name your team's index with --index-url URL; it ends in /simple."
+        )
+    return list(offers.values())
+
+
+def _not_wanted(offer: Offer, revision: int | None) -> str:
+    if revision is not None:
+        return "" if offer.candidate.revision == revision else f"revision {revision} was asked for"
+    yanked = offer.link.yanked
+    return "" if yanked is None else f"yanked{f' ({yanked})' if yanked else ''}"

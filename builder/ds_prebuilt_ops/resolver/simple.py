@@ -1,0 +1,170 @@
+"""Reads a package index, in the HTML of PEP 503 or the JSON of PEP 691."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urljoin, urlsplit
+
+from ..errors import IndexUnreadableError
+from ..spec.urls import redact
+
+_ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
+
+
+class Link(NamedTuple):
+    filename: str
+    page: str
+    href: str
+    yanked: str | None
+    """The reason, which may be empty, if it is yanked."""
+    has_metadata: bool
+
+    @property
+    def url(self) -> str:
+        return urljoin(self.page, self.href).partition("#")[0]
+
+
+@dataclass
+class Client:
+    """Reaches indexes the way that the installer is set up to."""
+
+    certificate: str | None = None
+    client_certificate: str | None = None
+    trusted_hosts: list[str] = field(default_factory=list)
+    proxy: str | None = None
+    timeout: float = 15
+    use_keyring: bool = False
+    logins: dict[str, str] = field(default_factory=dict)
+    """``user:password`` by host and port. A host gets only its own."""
+
+    def project(self, index: str, name: str) -> list[Link]:
+        """Return a project's files; none if the index does not know it."""
+        return self.links(f"{index.rstrip('/')}/{name}/")
+
+    def links(self, location: str) -> list[Link]:
+        """Return the files on a page, or in a folder of wheels."""
+        path = _local_path(location)
+        if path is None:
+            page = self.fetch(location, _ACCEPT)
+            return [] if page is None else _parse(*page)
+        pages = [path / "index.json", path / "index.html", path]
+        found = next((page for page in pages if page.is_file()), None)
+        if found is not None:
+            return _parse(found.as_uri(), found.read_bytes())
+        wheels = sorted(path.glob("*.whl"))
+        return [Link(wheel.name, wheel.as_uri(), "", None, False) for wheel in wheels]
+
+    def read(self, url: str) -> bytes:
+        path = _local_path(url)
+        if path is not None and path.is_file():
+            return path.read_bytes()
+        found = None if path else self.fetch(url)
+        if found is None:
+            raise IndexUnreadableError(
+                f"The index links to {redact(url)}, which is not there. "
+                "Its owner can mend that with `opfactory reindex`."
+            )
+        return found[1]
+
+    def fetch(self, url: str, accept: str = "*/*") -> tuple[str, bytes] | None:
+        """Return the final URL and the body; None for a 404."""
+        from . import web  # Slow to import, and an index in a folder needs none of it.
+
+        parts = urlsplit(url)
+        login, _, host = parts.netloc.rpartition("@")
+        if not re.fullmatch(r"(\[.*\]|[^:]*)(:\d+)?", host):
+            # Not quoted: a / or # in a password has cut the URL short, and left it in the host.
+            raise IndexUnreadableError(
+                "The index URL is malformed. Percent-encode any password in it."
+            )
+        if login:
+            self.logins[host] = unquote(login)
+        return web.get(self, parts._replace(netloc=host).geturl(), accept)
+
+    def authorization(self, host: str) -> str | None:
+        login = self.logins.get(host)
+        if login is None or ":" not in login:
+            login = _from_netrc(host, login) or self._from_keyring(host, login) or login
+        if login is None:
+            return None
+        self.logins[host] = login = login if ":" in login else f"{login}:"
+        return "Basic " + base64.b64encode(login.encode()).decode()
+
+    def _from_keyring(self, host: str, user: str | None) -> str | None:
+        if not (self.use_keyring and user):
+            return None
+        import subprocess
+
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            answer = subprocess.run(
+                ["keyring", "get", host, user], capture_output=True, text=True, check=True
+            )
+            return f"{user}:{answer.stdout.rstrip(os.linesep)}"
+        return None
+
+
+def _from_netrc(host: str, user: str | None) -> str | None:
+    import netrc
+
+    with contextlib.suppress(OSError, netrc.NetrcParseError):
+        path = os.environ.get("NETRC") or os.path.expanduser("~/.netrc")
+        entry = netrc.netrc(path).authenticators(urlsplit(f"//{host}").hostname or host)
+        if entry and user in (None, entry[0]):
+            return f"{entry[0]}:{entry[2]}"
+    return None
+
+
+def _local_path(location: str) -> Path | None:
+    if location.startswith("file:"):
+        return Path(unquote(urlsplit(location).path))
+    return None if "://" in location else Path(location).expanduser().resolve()
+
+
+def _parse(page: str, body: bytes) -> list[Link]:
+    text = body.decode(errors="replace")
+    try:
+        return list(
+            _json_links(page, text) if text.lstrip()[:1] == "{" else _html_links(page, text)
+        )
+    except (ValueError, KeyError, TypeError, AssertionError) as error:
+        raise IndexUnreadableError(
+            f"{redact(page)} is not a page of a package index. Check the index URL."
+        ) from error
+
+
+def _json_links(page: str, text: str) -> Iterator[Link]:
+    for file in json.loads(text)["files"]:
+        yanked = file.get("yanked") or None
+        metadata = file.get("core-metadata") or file.get("dist-info-metadata")
+        yield Link(
+            file["filename"], page, file["url"], "" if yanked is True else yanked, bool(metadata)
+        )
+
+
+class _Anchors(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[dict[str, str]] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a":
+            self.found.append({name: value or "" for name, value in attrs})
+
+
+def _html_links(page: str, text: str) -> Iterator[Link]:
+    anchors = _Anchors()
+    anchors.feed(text)
+    for values in anchors.found:
+        href = values.get("href", "")
+        metadata = values.get("data-core-metadata", values.get("data-dist-info-metadata", "false"))
+        filename = unquote(href.partition("#")[0].partition("?")[0].rpartition("/")[2])
+        yield Link(filename, page, href, values.get("data-yanked"), metadata != "false")

@@ -1,0 +1,103 @@
+"""One HTTP GET, with the installer's certificates, proxy and credentials."""
+
+from __future__ import annotations
+
+import http.client
+import os
+import ssl
+import time
+import urllib.error
+import urllib.request
+from typing import Any, Protocol
+from urllib.parse import urljoin, urlsplit
+
+from ..errors import IndexUnreadableError
+from ..spec.urls import redact
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_PASSING = (429, 500, 502, 503, 504)
+_PAUSES = (0.5, 2.0)
+
+
+class Connection(Protocol):
+    """The installer's settings for reaching an index."""
+
+    certificate: str | None
+    client_certificate: str | None
+    trusted_hosts: list[str]
+    proxy: str | None
+    timeout: float
+
+    def authorization(self, host: str) -> str | None: ...
+
+
+def get(client: Connection, url: str, accept: str) -> tuple[str, bytes] | None:
+    pauses = list(_PAUSES)
+    for _ in range(20):
+        try:
+            with _open(client, url, accept) as response:
+                return url, response.read()
+        except urllib.error.HTTPError as error:
+            error.close()
+            location = urljoin(url, error.headers.get("Location", ""))
+            if error.code == 404:
+                return None
+            if error.code in _REDIRECTS and location.startswith(("http://", "https://")):
+                url = location
+            elif error.code in _PASSING and pauses:
+                time.sleep(pauses.pop(0))
+            else:
+                raise _refusal(url, error.code) from None
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise IndexUnreadableError(
+                f"Cannot reach {redact(url)}: {getattr(error, 'reason', error)}. "
+                "Check the URL, the network and your installer's certificate settings."
+            ) from None
+    raise IndexUnreadableError(f"{redact(url)} redirects without end. Check the index URL.")
+
+
+def _refusal(url: str, status: int) -> IndexUnreadableError:
+    fix = "Try again later, or ask the index's owner."
+    if status in (401, 403):
+        fix = "Give credentials in the index URL or in ~/.netrc, as for your installer."
+    answer = f"{status} {http.client.responses.get(status, '')}"
+    error = IndexUnreadableError(f"{redact(url)} answered {answer}. {fix}")
+    error.status = status
+    return error
+
+
+def _open(client: Connection, url: str, accept: str) -> Any:
+    parts = urlsplit(url)
+    proxies = {"http": client.proxy, "https": client.proxy} if client.proxy else None
+    # Not build_opener(): it loads every certificate even for plain HTTP, and its redirects
+    # would carry the credentials on to another host.
+    opener = urllib.request.OpenerDirector()
+    for handler in (
+        urllib.request.ProxyHandler(proxies),
+        urllib.request.UnknownHandler(),
+        urllib.request.HTTPHandler(),
+        urllib.request.HTTPDefaultErrorHandler(),
+        urllib.request.HTTPErrorProcessor(),
+    ):
+        opener.add_handler(handler)
+    if parts.scheme == "https":
+        trusted = bool({parts.hostname, parts.netloc} & set(client.trusted_hosts))
+        opener.add_handler(urllib.request.HTTPSHandler(context=_tls(client, trusted)))
+    request = urllib.request.Request(url, headers={"Accept": accept})
+    authorization = client.authorization(parts.netloc)
+    if authorization:
+        request.add_header("Authorization", authorization)
+    return opener.open(request, timeout=client.timeout)
+
+
+def _tls(client: Connection, trusted: bool) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if client.certificate and os.path.isdir(client.certificate):
+        context.load_verify_locations(capath=client.certificate)
+    elif client.certificate:
+        context.load_verify_locations(cafile=client.certificate)
+    if client.client_certificate:
+        context.load_cert_chain(client.client_certificate)
+    if trusted:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context

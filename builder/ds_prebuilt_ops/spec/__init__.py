@@ -1,0 +1,1 @@
+"""The contract between the factory and the loader: names, formats, and what "fits" means."""

@@ -1,0 +1,46 @@
+"""Packs this package as the ``ds-prebuilt-ops`` distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from .names import LOADER
+from .wheelfile import dist_info, write_wheel
+
+REQUIRES_PYTHON = ">=3.9"
+
+_PACKAGE = "ds_prebuilt_ops"
+_HOOK = f"import {_PACKAGE}; {_PACKAGE}.hook()\n"
+_ENTRY_POINTS = f"[console_scripts]\n{LOADER} = {_PACKAGE}.cli:main\n"
+
+
+def metadata(version: str, requirements: Iterable[str] = ()) -> bytes:
+    lines = [
+        "Metadata-Version: 2.1",
+        f"Name: {LOADER}",
+        f"Version: {version}",
+        "Summary: Prebuilt DeepSpeed ops, so that nothing compiles at run time",
+        "License: Apache-2.0",
+        f"Requires-Python: {REQUIRES_PYTHON}",
+        *(f"Requires-Dist: {line}" for line in requirements),
+    ]
+    return "\n".join([*lines, ""]).encode()
+
+
+def package_files() -> dict[str, bytes]:
+    folder = Path(__file__).parents[1]
+    paths = [*folder.rglob("*.py"), folder / "py.typed", folder / "LICENSE"]
+    return {
+        f"{_PACKAGE}/{path.relative_to(folder).as_posix()}": path.read_bytes() for path in paths
+    }
+
+
+def write_loader_wheel(folder: Path, version: str) -> Path:
+    info = dist_info(LOADER, version)
+    files = package_files()
+    files[f"{info}/LICENSE"] = files[f"{_PACKAGE}/LICENSE"]
+    files[f"{info}/METADATA"] = metadata(version)
+    files[f"{info}/entry_points.txt"] = _ENTRY_POINTS.encode()
+    files[f"{_PACKAGE}.pth"] = _HOOK.encode()
+    return write_wheel(folder, LOADER, version, "py3-none-any", files)

@@ -1,0 +1,111 @@
+"""The rule for "this wheel fits this environment"."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .environment import DeepSpeed, Environment, Torch
+from .flavour import Flavour
+from .names import numbers
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a wheel was built for. A field that is None is not known, and is not compared."""
+
+    deepspeed: str
+    python: str
+    torch: str
+    cuda: str
+    arch: str
+    glibc: str
+    torch_git_version: str | None = None
+    cxx11_abi: bool | None = None
+    torch_fingerprint: str | None = None
+    """Set when only that exact build of torch will do."""
+    deepspeed_fingerprint: str | None = None
+    deepspeed_is_release: bool = True
+
+    @property
+    def flavour(self) -> Flavour:
+        return Flavour(self.cuda)
+
+
+@dataclass(frozen=True)
+class Difference:
+    what: str
+    wheel: str
+    here: str
+
+    def __str__(self) -> str:
+        return f"{self.what} is {self.here} here, but {self.wheel} in the wheel"
+
+
+def differences(target: Target, environment: Environment) -> list[Difference]:
+    """Return what keeps a wheel from fitting. A package that is not installed rules out nothing."""
+    found = _unequal(
+        ("the system", "linux", environment.system),
+        ("the machine", target.arch, environment.machine),
+        ("Python", target.python, environment.python),
+    )
+    glibc = environment.glibc
+    if environment.system == "linux" and numbers(glibc or "0") < numbers(target.glibc):
+        found.append(Difference("glibc", f"{target.glibc} or newer", glibc or "missing"))
+    if environment.torch:
+        found += _torch_differences(target, environment.torch)
+    if environment.deepspeed:
+        found += _deepspeed_differences(target, environment.deepspeed)
+    return found
+
+
+def public(version: str) -> str:
+    """Return a version without its local part."""
+    return version.partition("+")[0]
+
+
+def _torch_differences(target: Target, torch: Torch) -> list[Difference]:
+    found = _unequal(
+        ("torch", target.torch, public(torch.version)),
+        ("torch's flavour", target.flavour.label, torch.flavour.label),
+    )
+    # The finer differences follow from those above, and would only add noise to them.
+    return found or _unequal(
+        ("torch's commit", _short(target.torch_git_version), _short(torch.git_version)),
+        ("torch's C++ ABI", _abi(target.cxx11_abi), _abi(torch.cxx11_abi)),
+        _fingerprints("torch's build", target.torch_fingerprint, torch),
+    )
+
+
+def _deepspeed_differences(target: Target, deepspeed: DeepSpeed) -> list[Difference]:
+    if target.deepspeed_is_release and deepspeed.version == target.deepspeed:
+        return []
+    if public(deepspeed.version) != target.deepspeed:
+        return [Difference("DeepSpeed", target.deepspeed, deepspeed.version)]
+    # A checkout or a fork fits when its ops have the sources that the wheel was built from.
+    return _unequal(
+        _fingerprints("the hash of DeepSpeed's op sources", target.deepspeed_fingerprint, deepspeed)
+    )
+
+
+def _fingerprints(
+    what: str, wanted: str | None, package: Torch | DeepSpeed
+) -> tuple[str, str | None, str | None]:
+    if wanted is None:
+        return what, None, None
+    return what, wanted[:12], (package.fingerprint or "unknown")[: min(len(wanted), 12)]
+
+
+def _unequal(*rows: tuple[str, str | None, str | None]) -> list[Difference]:
+    return [
+        Difference(what, wheel, here)
+        for what, wheel, here in rows
+        if wheel and here and wheel != here
+    ]
+
+
+def _short(commit: str | None) -> str | None:
+    return commit and commit[:12]
+
+
+def _abi(cxx11: bool | None) -> str | None:
+    return None if cxx11 is None else ("C++11" if cxx11 else "pre-C++11")

@@ -1,0 +1,133 @@
+"""A binary wheel's manifest: what went into it and what it holds. See docs/formats.md."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict, dataclass, fields
+from typing import Any, TypeVar
+
+from .. import __version__
+from ..errors import ManifestError
+from .fit import Target
+from .names import LOADER, REPAIR_COMMAND, BinaryVersion, numbers
+
+FORMAT = 1
+BASELINE = "baseline"
+"""The instruction set that every CPU of the wheel's machine type runs."""
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Op:
+    """One version of an op. ``fused_adam`` has two: the CUDA accelerator's and the CPU one's."""
+
+    name: str
+    module: str
+    """The name under which DeepSpeed would import it."""
+    builder: str
+    """Its builder's class, named from DeepSpeed's ``op_builder`` package."""
+    accelerators: list[str]
+    gpu_arch: list[str]
+    """What its device code was compiled for; empty for an op with none."""
+    files: dict[str, str]
+    """Instruction set to path in the wheel."""
+    cpu_jobs_only: bool = False
+    """Set when it was built without the CUDA code that it needs in a job with a GPU."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    loader: str
+    """The oldest version of the loader that can serve this wheel."""
+    cell: Target
+    """Its target. The name is that of the stored key."""
+    revision: int
+    instruction_sets: list[str]
+    """From the lowest to the highest."""
+    cpu_probe: str
+    """The library that tells which of them a CPU can run."""
+    gpu_arch: list[str]
+    ops: list[Op]
+    omitted: dict[str, str]
+    """Ops that were asked for through a set but left out, with the reason."""
+    hashes: dict[str, str]
+    toolchain: list[dict[str, str]]
+    source_sha256: str
+    inputs: dict[str, Any]
+    """What the factory compares to tell whether a published cell is still the same."""
+
+    @property
+    def target(self) -> Target:
+        return self.cell
+
+    @property
+    def version(self) -> BinaryVersion:
+        return version_of(self.target, self.revision)
+
+    def dumps(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, sort_keys=True) + "\n"
+
+    @classmethod
+    def loads(cls, text: str | bytes) -> Manifest:
+        try:
+            data = json.loads(text)
+            if data["format"] > FORMAT or numbers(data["loader"]) > numbers(__version__):
+                raise ManifestError(
+                    f"The wheel needs {LOADER} {data['loader']} or newer (manifest format "
+                    f"{data['format']}), but this is {__version__}.",
+                    f"Upgrade it: pip install --upgrade {LOADER}",
+                )
+            target = from_fields(Target, data["cell"])
+            ops = [from_fields(Op, op) for op in data["ops"]]
+            manifest = from_fields(cls, {**data, "cell": target, "ops": ops})
+            _check(manifest)
+            return manifest
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise ManifestError(
+                f"The wheel's manifest is damaged ({type(error).__name__}: {error}).",
+                f"Install the wheel again: {REPAIR_COMMAND}",
+            ) from error
+
+
+def _check(manifest: Manifest) -> None:
+    kinds = {"str": str, "int": int, "bool": bool, "list": list, "dict": dict}
+    parts: list[Any] = [manifest, manifest.target, *manifest.ops]
+    for part in parts:
+        for field in fields(part):
+            annotation, value = str(field.type), getattr(part, field.name)
+            kind = kinds.get(annotation.partition("[")[0].partition(" ")[0], object)
+            if not (isinstance(value, kind) or (value is None and annotation.endswith("None"))):
+                raise TypeError(f"{field.name} is not of type {annotation}")
+    target = manifest.target
+    for word in (
+        target.deepspeed,
+        target.python,
+        target.torch,
+        target.cuda,
+        target.arch,
+        target.glibc,
+    ):
+        if not re.fullmatch(r"\w[\w.]*", word, re.ASCII):
+            raise ValueError(f"{word!r} is not a version or a name")
+    files = (path for op in manifest.ops for path in op.files.values())
+    for path in (manifest.cpu_probe, *manifest.hashes, *files):
+        if leaves_its_folder(path):
+            raise ValueError(f"{path} is outside the wheel")
+
+
+def leaves_its_folder(path: str) -> bool:
+    return path.startswith("/") or ".." in path.split("/")
+
+
+def version_of(target: Target, revision: int) -> BinaryVersion:
+    fork = "" if target.deepspeed_is_release else (target.deepspeed_fingerprint or "")[:8]
+    build = (target.torch_fingerprint or "")[:8]
+    return BinaryVersion(target.deepspeed, target.torch, target.cuda, revision, fork, build)
+
+
+def from_fields(kind: type[_T], data: dict[str, Any]) -> _T:
+    """Make a dataclass from JSON. Unknown keys are ignored, so a format can gain fields."""
+    known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{key: value for key, value in data.items() if key in known})

@@ -1,0 +1,141 @@
+"""The record beside each file on an index: what is known of it, and what may change later."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import tarfile
+import zipfile
+from dataclasses import dataclass, field
+from email.parser import BytesHeaderParser
+from typing import Any
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from ..ds_prebuilt_ops.spec.fit import Target
+from ..ds_prebuilt_ops.spec.manifest import Manifest, from_fields
+from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH
+from ..errors import InputError
+from ..verified import Verified
+
+FORMAT = 1
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
+"""What reading a damaged record may raise."""
+
+
+@dataclass(frozen=True)
+class Binary:
+    """The part of a manifest that an index needs, so that it never opens a wheel twice."""
+
+    cell: Target
+    """Its target. The name is that of the stored key."""
+    revision: int
+    ops: list[str]
+    gpu_arch: list[str]
+    inputs: dict[str, Any]
+
+    @property
+    def target(self) -> Target:
+        return self.cell
+
+
+@dataclass(frozen=True)
+class Record:
+    filename: str
+    project: str
+    version: str
+    sha256: str
+    size: int
+    requires_python: str | None
+    metadata_sha256: str | None
+    binary: Binary | None = None
+    verified: list[Verified] = field(default_factory=list)
+    yanked: str | None = None
+    """The reason, which may be empty, once it is yanked."""
+
+    def to_json(self) -> dict[str, Any]:
+        # Not asdict(), whose deep copies take seconds on an index of thousands of wheels.
+        binary = self.binary and {**vars(self.binary), "cell": vars(self.binary.target)}
+        verified = [vars(row) for row in self.verified]
+        return {"format": FORMAT, **vars(self), "binary": binary, "verified": verified}
+
+    def dumps(self) -> bytes:
+        return json.dumps(self.to_json(), indent=1).encode()
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Record:
+        check_format(data, f"the record of {data.get('filename', 'a file')}")
+        binary = data["binary"]
+        if binary:
+            binary = from_fields(Binary, {**binary, "cell": from_fields(Target, binary["cell"])})
+        verified = [from_fields(Verified, row) for row in data["verified"]]
+        return from_fields(cls, {**data, "binary": binary, "verified": verified})
+
+    @classmethod
+    def loads(cls, data: bytes) -> Record | None:
+        """Return None for a damaged record."""
+        try:
+            return cls.from_json(json.loads(data))
+        except DAMAGE:
+            return None
+
+
+def check_format(data: dict[str, Any], what: str) -> None:
+    """Refuse what a newer factory wrote, which must not be taken for damage and written over."""
+    if data["format"] > FORMAT:
+        raise InputError(
+            f"{what} has format {data['format']}, but this opfactory reads only up to format "
+            f"{FORMAT}. Upgrade opfactory."
+        )
+
+
+def describe(filename: str, data: bytes) -> tuple[Record, bytes | None]:
+    """Return the record of a wheel or an sdist, and for a wheel its core metadata."""
+    try:
+        metadata, manifest = (
+            _read_wheel(data) if filename.endswith(".whl") else (_read_sdist(data), None)
+        )
+        headers = BytesHeaderParser().parsebytes(metadata)
+        project = canonicalize_name(headers["Name"], validate=True)
+        Version(headers["Version"])  # It goes into commands that people paste into a shell.
+    except Exception as error:  # Each layer of a damaged archive has errors of its own.
+        raise InputError(
+            f"{filename} is not a readable wheel ({error}). Remove or replace it."
+        ) from error
+    # An sdist's metadata is not what a build of it declares, so installers must not be given it.
+    served = metadata if filename.endswith(".whl") else None
+    record = Record(
+        filename=filename,
+        project=project,
+        version=headers["Version"],
+        sha256=hashlib.sha256(data).hexdigest(),
+        size=len(data),
+        requires_python=headers["Requires-Python"],
+        metadata_sha256=hashlib.sha256(served).hexdigest() if served else None,
+        binary=_summary(manifest) if manifest else None,
+    )
+    return record, served
+
+
+def _summary(manifest: Manifest) -> Binary:
+    ops = sorted({op.name for op in manifest.ops})
+    return Binary(manifest.target, manifest.revision, ops, manifest.gpu_arch, manifest.inputs)
+
+
+def _read_wheel(data: bytes) -> tuple[bytes, Manifest | None]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = archive.namelist()
+        (metadata,) = (
+            name for name in names if name.endswith(".dist-info/METADATA") and name.count("/") == 1
+        )
+        manifest = Manifest.loads(archive.read(MANIFEST_PATH)) if MANIFEST_PATH in names else None
+        return archive.read(metadata), manifest
+
+
+def _read_sdist(data: bytes) -> bytes:
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        member = next(member for member in archive if member.name.partition("/")[2] == "PKG-INFO")
+        file = archive.extractfile(member)
+        return file.read() if file else b""

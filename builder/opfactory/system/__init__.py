@@ -1,0 +1,1 @@
+"""What the factory needs of the operating system: subprocesses, cores and memory."""

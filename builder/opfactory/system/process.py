@@ -1,0 +1,100 @@
+"""The one place that runs subprocesses. Their output goes to a log."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..ds_prebuilt_ops.spec.urls import redact
+from ..errors import FactoryError
+
+Command = Sequence[str | Path]
+
+
+class CommandError(FactoryError):
+    def __init__(self, purpose: str, status: int, output: str) -> None:
+        self.output = output
+        super().__init__(f"{purpose} failed (exit status {status}):\n{first_error(output)}")
+
+
+@dataclass(frozen=True)
+class Log:
+    path: Path
+
+    def write(self, text: str) -> None:
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(text)
+
+    def run(
+        self,
+        purpose: str,
+        command: Command,
+        *,
+        env: Mapping[str, str],
+        cwd: Path | None = None,
+        on_line: Callable[[str], None] | None = None,
+    ) -> str:
+        """Run a command with exactly these variables, and return what it printed."""
+        arguments = [str(word) for word in command]
+        self.write(redact(f"$ {shlex.join(arguments)}\n"))
+        try:
+            process = subprocess.Popen(
+                arguments,
+                env=env,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+            )
+        except OSError as error:
+            raise FactoryError(
+                f"{purpose} failed: cannot run {arguments[0]}: {error.strerror}"
+            ) from error
+        lines = []
+        with process, self.path.open("a", encoding="utf-8", buffering=1) as file:
+            try:
+                for raw in process.stdout or ():
+                    line = redact(raw)
+                    lines.append(line)
+                    file.write(line)
+                    if on_line:
+                        on_line(line)
+            except BaseException:
+                process.terminate()
+                raise
+        if process.returncode:
+            raise CommandError(purpose, process.returncode, "".join(lines))
+        return "".join(lines)
+
+
+def first_error(output: str) -> str:
+    """Return the first error of a compiler, linker or installer, or else the output's end."""
+    lines = output.strip().splitlines()
+    pattern = r"(: (fatal )?error\b|^ERROR: |undefined reference|ld: cannot find|^nvcc fatal)"
+    start = next((i for i, line in enumerate(lines) if re.search(pattern, line)), None)
+    if start is None:
+        return "\n".join(f"  {line[:400]}" for line in lines[-8:])
+    shown = lines[start : start + 1]
+    for line in lines[start + 1 : start + 3]:
+        if not line.startswith((" ", "ERROR: ")):  # Keep the quoted source line and its caret.
+            break
+        shown.append(line)
+    return "\n".join(f"  {line[:400]}" for line in shown)
+
+
+def bare_environment(home: Path, *path: str | Path) -> dict[str, str]:
+    """Return variables in which nothing of the user's is left: no CC, CFLAGS or CUDA_HOME."""
+    return {
+        "HOME": str(home),
+        "LC_ALL": "C.UTF-8",
+        "PATH": os.pathsep.join(map(str, path)),
+        "PYTHONNOUSERSITE": "1",
+        "TMPDIR": str(home),
+    }

@@ -1,0 +1,191 @@
+"""``resolve`` and ``install``: their output, and how they use the installers' settings."""
+
+import base64
+import json
+import ssl
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
+
+import pytest
+
+from opfactory.ds_prebuilt_ops import __version__ as loader_version
+from opfactory.index import open_static
+from support import servers, standins, tools
+from support.standins import target
+
+PASSWORD = "s3/cr@t"
+LOGIN = "me:s3%2Fcr%40t"
+CHOICE = "1+ds.0.20.2.torch.2.13.0.cpu.2"
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    root, wheels = tmp_path_factory.mktemp("index"), tmp_path_factory.mktemp("wheels")
+    made = [standins.binary(wheels, target(), revision) for revision in (1, 2, 3)]
+    made.append(standins.binary(wheels, target("2.9.1", "12.8", python="3.9", arch="aarch64")))
+    opened = open_static(str(root))
+    for wheel in made:
+        opened.add(wheel.name, wheel.read_bytes())
+    opened.set_yanked([made[2].name], "slow")
+    return root
+
+
+@pytest.fixture
+def new(make_environment, upstream):
+    stack = [
+        upstream / f"{name}-py3-none-any.whl" for name in ("torch-2.13.0+cpu", "deepspeed-0.20.2")
+    ]
+
+    def make(installer="pip"):
+        environment = make_environment(installer).put_loader().put(*stack)
+        for name in ("PIP_CONFIG_FILE", "UV_NO_CONFIG", "PIP_INDEX_URL", "UV_INDEX_URL"):
+            del environment.variables[name]
+        return environment
+
+    return make
+
+
+class Handler(SimpleHTTPRequestHandler):
+    """Any web server, with a password."""
+
+    def do_GET(self):
+        if (
+            self.headers["Authorization"]
+            == "Basic " + base64.b64encode(f"me:{PASSWORD}".encode()).decode()
+        ):
+            super().do_GET()
+        else:
+            self.send_error(401)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def host(index):
+    with servers.in_thread(partial(Handler, directory=index)) as address:
+        yield address
+
+
+def test_resolve_says_why_each_other_wheel_lost(new, index):
+    output = new().cli("resolve", "-i", (index / "simple").as_uri()).stdout
+    assert f"Exact pin: ds-prebuilt-ops=={loader_version} ds-prebuilt-ops-bin=={CHOICE}\n" in output
+    yanked, older, other = output.partition("Not chosen:\n")[2].splitlines()
+    assert yanked.endswith("yanked (slow)")
+    assert older.endswith("it fits, but the choice is newer")
+    assert "torch is 2.13.0 here, but 2.9.1 in the wheel" in other
+
+
+def test_resolve_for_an_environment_described_by_flags(new, index):
+    environment = new()
+    flags = ["resolve", "--json", "-i", index / "simple", "--python", "cp39", "--arch", "ARM64"]
+    for torch in (["--torch", "2.9.1+cu128"], ["--torch", "2.9.1", "--cuda", "12.8"]):
+        assert json.loads(environment.cli(*flags, *torch).stdout)["version"].endswith(
+            "2.9.1.cu.128.1"
+        )
+    old = environment.cli(*flags, *torch, "--glibc", "2.17", status=1)
+    assert "glibc is 2.17 here" in json.loads(old.stdout)["error"]
+    assert "Add --cuda" in environment.cli(*flags, "--torch", "2.9.1", status=2).stderr
+    assert "like 3.12" in environment.cli("resolve", "--python", "three", status=2).stderr
+
+
+def test_a_missing_revision_or_index_or_torch_is_explained(new, index, make_environment):
+    environment = new()
+    missing = environment.cli("install", "-i", index / "simple", "--revision", "7", status=1)
+    assert f"{CHOICE}: revision 7 was asked for" in missing.stderr
+    assert (
+        "No index is set"
+        in make_environment("uv")
+        .put_loader()
+        .cli("resolve", env={"UV_INDEX_URL": ""}, status=1)
+        .stderr
+    )
+    assert (
+        "torch is not installed" in make_environment().put_loader().cli("install", status=1).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("installer", "files", "variables"),
+    [
+        ("pip", {}, {"PIP_INDEX_URL": "{secret}"}),
+        ("pip", {".config/pip/pip.conf": "[global]\nindex-url = {secret}\n"}, {}),
+        (
+            "pip",
+            {".netrc": f"machine 127.0.0.1 login me password {PASSWORD}\n"},
+            {"PIP_INDEX_URL": "{url}"},
+        ),
+        ("uv", {}, {"UV_DEFAULT_INDEX": "{secret}"}),
+        (
+            "uv",
+            {".config/uv/uv.toml": '[[index]]\nname = "our-ops"\nurl = "{url}"\ndefault = true\n'},
+            {"UV_INDEX_OUR_OPS_USERNAME": "me", "UV_INDEX_OUR_OPS_PASSWORD": PASSWORD},
+        ),
+    ],
+    ids=["pip-variable", "pip-conf", "netrc", "uv-variable", "uv-toml"],
+)
+def test_the_installers_settings_and_credentials_are_used(
+    new, host, tmp_path, installer, files, variables
+):
+    urls = {"url": f"http://{host}/simple", "secret": f"http://{LOGIN}@{host}/simple"}
+    for name, text in files.items():
+        (tmp_path / "home" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "home" / name).write_text(text.format(**urls))
+    environment = new(installer)
+    result = environment.cli(
+        "install", env={key: value.format(**urls) for key, value in variables.items()}
+    )
+    assert environment.versions()["ds-prebuilt-ops-bin"] == CHOICE
+    assert "s3" not in result.text.replace(str(tmp_path), "")
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("http://me:hunter2@{host}/simple", "answered 401"),
+        ("http://hunter2@{host}/simple", "answered 401"),
+        ("http://me:hunter2@127.0.0.1:{closed}/simple", "Cannot reach"),
+        ("http://me:hunter2/x@127.0.0.1:{closed}/simple", "Percent-encode"),
+    ],
+)
+def test_a_failure_never_shows_the_password(new, host, url, expected):
+    url = url.format(host=host, closed=servers.free_port())
+    result = new().cli("resolve", "--json", "-i", url, status=1)
+    assert expected in result.stderr
+    assert "hunter2" not in result.text
+
+
+def test_credentials_do_not_follow_a_redirect_to_another_server(new, host):
+    class Redirect(Handler):
+        def do_GET(self):
+            self.send_response(302)
+            self.send_header("Location", f"http://{host}{self.path}")
+            self.end_headers()
+
+    with servers.in_thread(Redirect) as front:
+        result = new().cli("resolve", "-i", f"http://{LOGIN}@{front}/simple", status=1)
+    assert f"http://{host}/simple/ds-prebuilt-ops-bin/ answered 401" in result.stderr
+
+
+def test_the_installers_certificate_is_trusted_and_no_other(new, index, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    tools.run(
+        *(
+            tools.need("openssl"),
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-nodes",
+            "-subj",
+            "/CN=test",
+        ),
+        *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate),
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    environment = new()
+    with servers.in_thread(partial(Handler, directory=index), tls) as host:
+        command = ["resolve", "-i", f"https://{LOGIN}@{host}/simple"]
+        assert "CERTIFICATE_VERIFY_FAILED" in environment.cli(*command, status=1).stderr
+        assert CHOICE in environment.cli(*command, env={"PIP_CERT": certificate}).stdout

@@ -1,0 +1,8 @@
+deepspeed: [0.18.4, 0.20.3]
+python: [3.11]
+torch: [2.6.0, 2.14.1]
+cuda: [cpu, 12.4, 13.0]
+arch: [x86_64, aarch64]
+ops: [training]
+exclude: [{torch: 2.6.0, arch: aarch64}]
+include: [{deepspeed: 0.20.3, cuda: 13.0, ops: all, gpu_arch: "8.0 9.0+PTX"}]

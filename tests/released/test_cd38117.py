@@ -1,0 +1,88 @@
+"""What the release cd38117 offered and wrote. The other files in this folder came from it."""
+
+import importlib
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from opfactory import matrix
+from opfactory.cache.lockfile import Lock
+from opfactory.ds_prebuilt_ops.errors import PrebuiltOpsError
+from opfactory.ds_prebuilt_ops.selector.catalog import Catalog
+from opfactory.ds_prebuilt_ops.spec.manifest import Manifest
+from opfactory.index import open_static
+from opfactory.index.record import Record
+from opfactory.provision import inputs
+from support import tools
+
+HERE = Path(__file__).parent
+NAMES = [line.split() for line in (HERE / "names.txt").read_text().splitlines()[1:]]
+NEEDS_TORCH = ("runner", "memory", "optimizers", "describe_ops")
+
+
+def stored(name):
+    return json.loads((HERE / name).read_text())
+
+
+def holds(new, old):
+    """Whether nothing of the old value is lost. A format may gain keys."""
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize("loader", ["ds_prebuilt_ops", "opfactory.runtime"])
+def test_every_module_imports_and_has_its_public_names(loader):
+    for module, *names in NAMES:
+        name = module.replace("ds_prebuilt_ops", loader)
+        if module.endswith(NEEDS_TORCH):
+            assert importlib.util.find_spec(name)
+        else:
+            found = vars(importlib.import_module(name))
+            assert (name, set(names) - set(found)) == (name, set())
+
+
+def test_an_old_name_gives_the_same_objects_and_a_wrong_one_the_usual_error():
+    assert importlib.import_module("opfactory.runtime.manifest").Manifest is Manifest
+    for name in ("opfactory.nothing", "opfactory.runtime.nothing", "ds_prebuilt_ops.fit.nothing"):
+        with pytest.raises(ModuleNotFoundError):
+            importlib.import_module(name)
+
+
+def test_publishing_loads_nothing_that_builds():
+    loaded = tools.run(sys.executable, "-c", "import sys, opfactory.index; print(*sys.modules)")
+    assert not {"opfactory.provision", "opfactory.project"} & set(loaded.stdout.split())
+
+
+def test_its_cells_have_the_same_inputs_and_so_are_not_built_again(recipes):
+    cells = matrix.expand(matrix.read(HERE / "matrix.yaml", None, recipes), recipes).cells
+    described = {
+        str(cell): inputs.describe(recipes, cell, str(cell.deepspeed), None) for cell in cells
+    }
+    assert described.keys() == stored("inputs.json").keys()
+    assert holds(described, stored("inputs.json"))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("manifest.json", Manifest), ("record.json", Record), ("catalog.json", Catalog)],
+)
+def test_its_files_open_whole(name, kind):
+    assert holds(json.loads(kind.loads((HERE / name).read_bytes()).dumps()), stored(name))
+
+
+def test_its_lock_file_and_its_list_of_records_open_whole(tmp_path):
+    assert Lock.beside(HERE / "matrix.yaml").groups == stored("matrix.lock")["groups"]
+    shutil.copy(HERE / "records.json", tmp_path)
+    records = [record.to_json() for record in open_static(str(tmp_path)).records().values()]
+    assert holds(records, stored("records.json")["records"])
+
+
+def test_a_catalog_of_a_newer_format_is_refused():
+    with pytest.raises(PrebuiltOpsError, match=r"format 99.*Upgrade opfactory"):
+        Catalog.loads(json.dumps(stored("catalog.json") | {"format": 99}))
