@@ -3,8 +3,8 @@
 This module cannot be renamed: every release of the factory writes its name into selectors.
 
 The choice of binary is in the prepared metadata, which the installer resolves, and not in the
-built wheel, which it installs. PEP 517 expects the two to agree. But an installed pin would
-outlive its moment: after the user upgrades torch, the next install would change it back.
+built wheel, which it installs. PEP 517 expects the two to agree. But if the installed wheel
+kept this ``Requires-Dist``, pip would downgrade torch after the user upgrades it.
 """
 
 from __future__ import annotations

@@ -113,7 +113,7 @@ def from_toolkit(extension: Extension, layout: Layout) -> set[str]:
 
 
 def reproducible_flags(source: SourceFile) -> list[str]:
-    """nvcc makes private symbols' names from the file's full path, and sometimes from the time."""
+    """nvcc derives symbol names from the source path, the clock and its PID. Fix all three."""
     return [
         f"-Xcudafe=--orig_src_path_name={source.path}",
         f"-Xcicc=--orig_src_path_name,{source.path}",
