@@ -1,5 +1,7 @@
 """Errors that a user can act on. Each message names the cause and the fix."""
 
+from __future__ import annotations
+
 
 class PrebuiltOpsError(RuntimeError):
     """The work failed, or no wheel fits."""
