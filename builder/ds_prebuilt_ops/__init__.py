@@ -1,7 +1,7 @@
 """Serves prebuilt DeepSpeed ops, so that nothing compiles at run time.
 
-This file is the start-up hook: it waits for DeepSpeed's modules, then patches them. A .pth
-file runs it in every Python of the environment, so it is one module that imports only ``sys``.
+This file is the start-up hook: it waits for DeepSpeed's and Triton's modules, and patches them.
+A .pth file runs it in every Python of the environment, so it imports only ``sys``.
 The factory carries this package as ``opfactory.ds_prebuilt_ops``, so its imports are all relative.
 """
 
@@ -23,10 +23,10 @@ class _Finder:
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        is_deepspeeds = (
+        may_concern = name in ("deepspeed", "triton.backends") or (
             name.startswith(("deepspeed.", "op_builder.")) and "deepspeed" in sys.modules
         )
-        if not is_deepspeeds or name in self._finding:
+        if not may_concern or name in self._finding:
             return None
         from importlib.util import find_spec
 

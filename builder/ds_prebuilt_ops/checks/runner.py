@@ -84,7 +84,7 @@ def _check(wheel: InstalledWheel, op: Op, instruction_set: str) -> str:
         if not torch.cuda.is_available():
             raise CannotRunError("no GPU here")
         device = gpu.Gpu(torch.cuda.get_device_name(), torch.cuda.get_device_capability())
-        if not gpu.can_run(op.gpu_arch, device):
+        if not gpu.can_run(op.gpu_arch, device, wheel.manifest.target.cuda):
             raise CannotRunError(f"no code for {device}")
     if op.name not in _REFERENCES:
         raise CannotRunError("no reference for this op")

@@ -26,9 +26,10 @@ def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Findin
     for device in devices.values():
         fix = advice.for_more(wheel.manifest, "gpu_arch", device.arch) if wheel else ""
         problems = [
-            *_lacking(device, code, fix),
+            *_lacking(device, torch.cuda, code, fix),
             *_lacking(
                 device,
+                torch.cuda,
                 {"torch": torchs} if torchs else {},
                 f"install a torch built for {device.arch}",
             ),
@@ -39,11 +40,11 @@ def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Findin
         yield from problems or [Finding("gpu", "ok", f"{device} has machine code: {checked}")]
 
 
-def _lacking(device: gpu.Gpu, code: dict[str, list[str]], fix: str) -> Iterator[Finding]:
+def _lacking(device: gpu.Gpu, cuda: str, code: dict[str, list[str]], fix: str) -> Iterator[Finding]:
     groups: dict[str, list[str]] = {}
     for name, architectures in code.items():
-        if not gpu.has_machine_code(architectures, device):
-            runs = gpu.can_run(architectures, device)
+        if not gpu.has_machine_code(architectures, device, cuda):
+            runs = gpu.can_run(architectures, device, cuda)
             groups.setdefault(
                 "only PTX, which the driver compiles" if runs else "no code", []
             ).append(name)

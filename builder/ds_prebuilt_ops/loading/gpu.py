@@ -10,6 +10,12 @@ from dataclasses import dataclass
 
 from ..spec.names import numbers
 
+_THOR = {(10, 1), (11, 0)}
+"""One GPU, which CUDA 13 renumbered."""
+_INTEGRATED = {(5, 3), (6, 2), (7, 2), (8, 7), *_THOR}
+"""Jetson's GPUs, which share no machine code with the others."""
+_NVML_NO_PERMISSION = 4
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -25,19 +31,36 @@ class Gpu:
         return f"{self.name} (compute capability {self.arch})"
 
 
-def has_machine_code(gpu_arch: Iterable[str], gpu: Gpu) -> bool:
-    """Machine code runs on later GPUs of its major version; ``9.0a`` only on 9.0."""
-    return any(_reaches(arch, gpu) and numbers(arch)[0] == gpu.capability[0] for arch in gpu_arch)
+def has_machine_code(gpu_arch: Iterable[str], gpu: Gpu, cuda: str = "") -> bool:
+    """Whether any of this code runs as it is. ``cuda`` is the version that compiled it."""
+    return any(_runs(arch, gpu.capability, cuda) for arch in gpu_arch)
 
 
-def can_run(gpu_arch: list[str], gpu: Gpu) -> bool:
+def can_run(gpu_arch: list[str], gpu: Gpu, cuda: str = "") -> bool:
     """Whether there is machine code for the GPU, or PTX that the driver can compile for it."""
     ptx = (arch for arch in gpu_arch if arch.endswith("+PTX"))
-    return has_machine_code(gpu_arch, gpu) or any(_reaches(arch, gpu) for arch in ptx)
+    reached = any(_reaches(arch, gpu.capability) for arch in ptx)
+    return reached or has_machine_code(gpu_arch, gpu, cuda)
 
 
-def _reaches(arch: str, gpu: Gpu) -> bool:
-    return numbers(arch) == gpu.capability if "a" in arch else numbers(arch) <= gpu.capability
+def _runs(arch: str, device: tuple[int, ...], cuda: str) -> bool:
+    """Machine code runs on later GPUs of its major version, as far as torch's table allows."""
+    code = numbers(arch)
+    if code == device or {code, device} == _THOR:
+        return True
+    if code in _INTEGRATED or (device in _INTEGRATED and not _is_unified(device, cuda)):
+        return False
+    return code[0] == device[0] and _reaches(arch, device)
+
+
+def _is_unified(device: tuple[int, ...], cuda: str) -> bool:
+    """From CUDA 13.2 on, these Jetson GPUs run the code of the discrete ones."""
+    return device in ((7, 2), (8, 7)) and numbers(cuda) >= (13, 2)
+
+
+def _reaches(arch: str, device: tuple[int, ...]) -> bool:
+    """Code such as ``9.0a`` is only for that very architecture."""
+    return numbers(arch) == device if "a" in arch else numbers(arch) <= device
 
 
 def candidates() -> list[Gpu]:
@@ -93,14 +116,17 @@ def _list_devices(nvml: ctypes.CDLL) -> list[Gpu]:
     for index in range(count.value):
         device, major, minor = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_int()
         name, uuid = ctypes.create_string_buffer(96), ctypes.create_string_buffer(96)
+        status = nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device))
+        if status == _NVML_NO_PERMISSION:  # Another job's, which CUDA does not count either.
+            continue
         if (
-            nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(device))
+            status
             or nvml.nvmlDeviceGetCudaComputeCapability(
                 device, ctypes.byref(major), ctypes.byref(minor)
             )
             or nvml.nvmlDeviceGetName(device, name, len(name))
             or nvml.nvmlDeviceGetUUID(device, uuid, len(uuid))
         ):
-            return []
+            return []  # The process might get this one, so no list would be complete.
         gpus.append(Gpu(name.value.decode(), (major.value, minor.value), uuid.value.decode()))
     return gpus

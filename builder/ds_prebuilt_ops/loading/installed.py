@@ -28,7 +28,7 @@ class InstalledWheel:
         The probe asks the processor itself. /proc/cpuinfo describes the host under an emulator.
         """
         try:
-            probe = ctypes.CDLL(str(self.root / self.manifest.cpu_probe))
+            probe = ctypes.CDLL(str(self._checked(self.manifest.cpu_probe)))
         except OSError as error:
             raise _damaged(error) from error
         names = self.manifest.instruction_sets
@@ -38,16 +38,14 @@ class InstalledWheel:
         return next((name for name in reversed(self.runnable) if name in op.files), None)
 
     def damaged_files(self) -> list[str]:
-        def is_intact(path: Path, sha256: str) -> bool:
-            return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == sha256
-
-        hashes = self.manifest.hashes
-        return [name for name in hashes if not is_intact(self.root / name, hashes[name])]
+        return [name for name in self.manifest.hashes if not self._is_intact(name)]
 
     def open(self, op: Op, instruction_set: str) -> ModuleType:
         """Import one file of an op. torch must be imported already: it supplies the libraries."""
-        path = self.root / op.files[instruction_set]
-        spec = importlib.util.spec_from_file_location(op.module, path)
+        return self.import_file(op.module, op.files[instruction_set])
+
+    def import_file(self, module_name: str, name: str) -> ModuleType:
+        spec = importlib.util.spec_from_file_location(module_name, self._checked(name))
         assert spec
         assert spec.loader
         try:
@@ -56,6 +54,19 @@ class InstalledWheel:
         except ImportError as error:
             raise _damaged(error) from error
         return module
+
+    def _checked(self, name: str) -> Path:
+        """A cut file would end the process with SIGBUS, and a flipped bit would go unnoticed."""
+        if not self._is_intact(name):
+            raise _damaged(f"{self.root / name} is missing, or does not match its hash")
+        return self.root / name
+
+    def _is_intact(self, name: str) -> bool:
+        try:
+            found = hashlib.sha256((self.root / name).read_bytes()).hexdigest()
+        except OSError:
+            return False
+        return found == self.manifest.hashes.get(name, found)
 
 
 def find() -> InstalledWheel:
@@ -71,7 +82,7 @@ def find() -> InstalledWheel:
         raise _damaged(error) from error
 
 
-def _damaged(error: Exception) -> OpUnavailableError:
+def _damaged(error: Exception | str) -> OpUnavailableError:
     return OpUnavailableError(
         f"A file of {BINARY} does not load: {error}\nInstall it again: {REPAIR_COMMAND}"
     )

@@ -79,8 +79,9 @@ def _check_gpu(op: Op) -> None:
                 '(CUDA_VISIBLE_DEVICES=""). For GPU jobs, use DeepSpeed 0.14.3 or newer.'
             )
         return
-    if gpus and not any(gpu.can_run(op.gpu_arch, device) for device in gpus):
-        fix = advice.for_more(fitting_wheel().manifest, "gpu_arch", gpus[0].arch)
+    manifest = fitting_wheel().manifest
+    if gpus and not any(gpu.can_run(op.gpu_arch, one, manifest.target.cuda) for one in gpus):
+        fix = advice.for_more(manifest, "gpu_arch", gpus[0].arch)
         raise OpUnavailableError(
             f"{op.name} has neither machine code nor PTX for {gpus[0]}. It was built for "
             f"{', '.join(op.gpu_arch)}.\n{fix}"

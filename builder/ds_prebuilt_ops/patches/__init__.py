@@ -1,7 +1,7 @@
 """Each change that the loader makes to DeepSpeed, Triton or torch. docs/patches.md lists them.
 
 A patch is a module with a context manager, ``patch``, that surrounds the import of one of
-DeepSpeed's modules. A patch that does not find what it expects leaves that module alone.
+DeepSpeed's or Triton's modules. If it does not find what it expects, it leaves the module alone.
 """
 
 from __future__ import annotations
@@ -19,9 +19,12 @@ PATCHES = {
     # A source checkout imports its builders as op_builder too.
     "builders": r"(deepspeed\.ops\.)?op_builder\.builder",
     "cpu_vendor": r"deepspeed\.ops\.(adam\.cpu_adam|lion\.cpu_lion)",
+    "cuda_check": r"deepspeed",
     "installed_ops": r"deepspeed\.git_version_info",
+    "torch_compile": r"deepspeed\.(runtime\.compiler|utils\.torch)",
     "torchscript": r"deepspeed\..*\.(sharded_moe|mics_utils|fpdt_layer)",
     "triton_driver": r"deepspeed\..*triton.*",
+    "triton_helper": r"triton\.backends",
     "triton_support": r"deepspeed\.accelerator\.cuda_accelerator",
     "user_name": r"deepspeed\.accelerator",
 }

@@ -19,6 +19,9 @@ from .installed_ops import CLAIMED, NATIVE
 
 _BUILDER_PACKAGES = ("deepspeed.ops.op_builder.", "op_builder.")
 
+_PROBE_EVERY_OP = ("deepspeed.git_version_info", "deepspeed.ops")
+"""The modules that fill DeepSpeed's table of compatible ops."""
+
 _warned: set[str] = set()
 
 
@@ -84,7 +87,7 @@ def _serve(builder: Any, *, quietly: bool = False) -> ModuleType | None:
         return None
 
 
-def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool:
+def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool | _Deferred:
     """Answer from the manifest. DeepSpeed's own probes run the C compiler and nvcc."""
     if mode() != "off":
         try:
@@ -95,8 +98,34 @@ def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool:
                 return builder.name in NATIVE
         else:
             return True
-    probe: Callable[..., bool] = type(builder).is_compatible
-    return probe(builder, *args, **kwargs)
+    probe = functools.partial(type(builder).is_compatible, builder, *args, **kwargs)
+    if mode() == "fallback" and sys._getframe(1).f_globals.get("__name__") in _PROBE_EVERY_OP:
+        return _Deferred(probe)
+    answer: bool = probe()
+    return answer
+
+
+class _Deferred:
+    """An entry of that table, which is probed only if something reads it."""
+
+    def __init__(self, probe: Callable[[], object]) -> None:
+        self._probe = probe
+
+    @functools.cached_property
+    def _answer(self) -> bool:
+        try:
+            return bool(self._probe())
+        except Exception:  # Some probes crash where there is no nvcc.
+            return False
+
+    def __bool__(self) -> bool:
+        return self._answer
+
+    def __eq__(self, other: object) -> bool:
+        return other == self._answer
+
+    def __repr__(self) -> str:
+        return repr(self._answer)
 
 
 def _builder_name(builder: Any) -> str | None:

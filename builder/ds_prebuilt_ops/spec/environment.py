@@ -20,6 +20,9 @@ from .flavour import CPU, Flavour
 INFERENCE_SOURCES = "inference/v2"
 """The one part of DeepSpeed's package with op sources that are not in csrc."""
 
+TRITON_HELPER_SOURCE = "backends/nvidia/driver.c"
+"""In Triton's package."""
+
 _OP_SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
 
 

@@ -38,6 +38,16 @@ class Op:
 
 
 @dataclass(frozen=True)
+class TritonHelper:
+    """Triton's ``cuda_utils`` module, built from the Triton that came with the cell's torch."""
+
+    version: str
+    """Triton's."""
+    source_sha256: str
+    file: str
+
+
+@dataclass(frozen=True)
 class Manifest:
     loader: str
     """The oldest version of the loader that can serve this wheel."""
@@ -57,6 +67,7 @@ class Manifest:
     source_sha256: str
     inputs: dict[str, Any]
     """What the factory compares to tell whether a published cell is still the same."""
+    triton: TritonHelper | None = None
 
     @property
     def target(self) -> Target:
@@ -65,6 +76,12 @@ class Manifest:
     @property
     def version(self) -> BinaryVersion:
         return version_of(self.target, self.revision)
+
+    @property
+    def files(self) -> list[str]:
+        """The paths of the libraries that the factory compiled."""
+        helper = [self.triton.file] if self.triton else []
+        return [self.cpu_probe, *helper, *(path for op in self.ops for path in op.files.values())]
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, sort_keys=True) + "\n"
@@ -81,7 +98,8 @@ class Manifest:
                 )
             target = from_fields(Target, data["cell"])
             ops = [from_fields(Op, op) for op in data["ops"]]
-            manifest = from_fields(cls, {**data, "cell": target, "ops": ops})
+            triton = from_fields(TritonHelper, data["triton"]) if data.get("triton") else None
+            manifest = from_fields(cls, {**data, "cell": target, "ops": ops, "triton": triton})
             _check(manifest)
             return manifest
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -93,7 +111,7 @@ class Manifest:
 
 def _check(manifest: Manifest) -> None:
     kinds = {"str": str, "int": int, "bool": bool, "list": list, "dict": dict}
-    parts: list[Any] = [manifest, manifest.target, *manifest.ops]
+    parts: list[Any] = [manifest, manifest.target, *manifest.ops, *filter(None, [manifest.triton])]
     for part in parts:
         for field in fields(part):
             annotation, value = str(field.type), getattr(part, field.name)
@@ -111,8 +129,7 @@ def _check(manifest: Manifest) -> None:
     ):
         if not re.fullmatch(r"\w[\w.]*", word, re.ASCII):
             raise ValueError(f"{word!r} is not a version or a name")
-    files = (path for op in manifest.ops for path in op.files.values())
-    for path in (manifest.cpu_probe, *manifest.hashes, *files):
+    for path in (*manifest.files, *manifest.hashes):
         if leaves_its_folder(path):
             raise ValueError(f"{path} is outside the wheel")
 

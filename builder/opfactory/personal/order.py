@@ -33,7 +33,7 @@ class Order:
         return (
             _fits(manifest, self.environment)
             and not self.lacking(manifest, ops)
-            and all(gpu.has_machine_code(manifest.gpu_arch, device) for device in gpus)
+            and all(gpu.has_machine_code(manifest.gpu_arch, one, self.cell.cuda) for one in gpus)
             and (bool(gpus) or manifest.revision != PERSONAL)
         )
 

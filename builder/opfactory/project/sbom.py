@@ -26,6 +26,8 @@ def document(manifest: Manifest, included: Collection[str]) -> bytes:
     # Its headers are compiled in. Its libraries are not in the wheel.
     torch = _component("pypi", "torch", f"{target.torch}+{flavour(target.cuda)}", "")
     components, tools = [deepspeed, torch], {}
+    if manifest.triton:
+        components.append(_component("pypi", "triton", manifest.triton.version, ""))
     for package in manifest.toolchain:
         kind = "pypi" if package["role"] == "wheels" else "conda"
         found = _component(kind, package["name"], package["version"], package["sha256"])

@@ -17,7 +17,7 @@ from ..job import Job
 from ..provision.stack import Stack
 from ..provision.toolchain import Toolchain
 from ..scripts import check_inputs, compile_object, pep517_hooks
-from . import metadata, object_cache, old_runtime, sbom
+from . import metadata, object_cache, old_runtime, sbom, triton
 from .extraction import extract
 from .flags import from_toolkit, gpu_arch
 from .graph import CPU_PROBE, Graph
@@ -83,11 +83,13 @@ def write(
         toolchain=toolchain.packages,
         source_sha256=stack.source.sha256,
         inputs=inputs,
+        triton=triton.build_helper(job, layout),
     )
     included = {spec.split()[0] for fix in fixes for spec in fix.packages}
     linked = {name for found in extensions for name in from_toolkit(found, layout)}
     included |= linked & {package["name"] for package in toolchain.packages}
     licences = metadata.licences(stack, toolchain, included)
+    licences |= triton.licence(layout) if manifest.triton else {}
     info = wheelfile.dist_info(BINARY, str(manifest.version))
     texts = {
         f"{BINARY_PACKAGE}/__init__.py": b'"""Compiled ops. ds_prebuilt_ops loads them."""\n',
@@ -105,7 +107,7 @@ def write(
         "version": str(manifest.version),
         "tag": f"{python}-{python}-linux_{cell.arch}",
         "variables": layout.environment() | object_cache.configure(job, layout),
-        "files": [*texts, CPU_PROBE, *(path for op in ops for path in op.files.values())],
+        "files": [*texts, *manifest.files],
     }
     old_runtime.write_sources(layout, Policy.of(target.glibc, cell.arch))
     (root / "wheel.json").write_text(json.dumps(wheel, indent=1))

@@ -20,8 +20,7 @@ def problems(wheel: OpenWheel) -> Iterator[str]:
         if name not in held and name not in manifest.omitted:
             yield f"the op {name} was requested, but is not in the wheel"
 
-    promised = {manifest.cpu_probe, *(path for op in manifest.ops for path in op.files.values())}
-    for path in sorted({*promised, *manifest.hashes, *wheel.libraries}):
+    for path in sorted({*manifest.files, *manifest.hashes, *wheel.libraries}):
         if path not in wheel.files:
             yield f"{path} is in the manifest, but not in the wheel"
         elif path not in manifest.hashes:

@@ -17,11 +17,23 @@ from support import tools
         (["9.0+PTX"], (8, 9), False, False),
         (["9.0a"], (9, 0), True, True),
         (["10.0a+PTX"], (10, 3), False, False),
+        (["10.0"], (10, 3), True, True),
+        (["10.0"], (10, 1), False, False),
+        (["10.1"], (10, 3), False, False),
+        (["10.1"], (11, 0), True, True),
+        (["8.6"], (8, 7), False, False),
+        (["8.6+PTX"], (8, 7), False, True),
+        (["8.7"], (8, 9), False, False),
     ],
 )
 def test_which_code_runs_on_which_gpu(built, capability, machine_code, runs):
     device = gpu.Gpu("", capability)
     assert (gpu.has_machine_code(built, device), gpu.can_run(built, device)) == (machine_code, runs)
+
+
+def test_a_jetson_runs_discrete_code_from_cuda_13_2_on():
+    orin = gpu.Gpu("", (8, 7))
+    assert [gpu.can_run(["8.0"], orin, cuda) for cuda in ("13.0", "13.2")] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -33,6 +45,8 @@ def test_which_code_runs_on_which_gpu(built, capability, machine_code, runs):
         ({"CUDA_VISIBLE_DEVICES": "GPU-0a"}, "7.0"),
         ({"CUDA_VISIBLE_DEVICES": ""}, ""),
         ({"STANDIN_GPUS": ""}, ""),
+        ({"STANDIN_GPUS": "0.4 9.0"}, "9.0"),  # NVML_ERROR_NO_PERMISSION
+        ({"STANDIN_GPUS": "0.999 9.0"}, ""),  # NVML_ERROR_UNKNOWN
     ],
 )
 def test_nvml_names_every_gpu_that_the_process_might_get(nvml, variables, expected):
