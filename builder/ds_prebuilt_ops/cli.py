@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
         made[name].add_argument("--json", action="store_true", help="print the result as JSON")
         made[name].set_defaults(run=run)
     made["doctor"].add_argument(
-        "--config", type=Path, metavar="FILE", help="check a DeepSpeed config's ops"
+        "--config", type=Path, metavar="FILE", help="a DeepSpeed, Accelerate or trainer config"
     )
     made["selftest"].add_argument(
         "--best-only", action="store_true", help="only the CPU code that a job here would use"
@@ -122,23 +122,11 @@ def _selftest(arguments: argparse.Namespace) -> int:
     from .loading import load
 
     wheel = load.fitting_wheel()
-    from .checks import runner
+    from .checks import report
 
-    results = list(runner.run(wheel, best_only=arguments.best_only))
-    if not arguments.best_only:
-        results += runner.run_through_deepspeed(wheel)
-    ok = all(result.status != "failed" for result in results)
-    if arguments.json:
-        print(json.dumps({"ok": ok, "results": [asdict(result) for result in results]}))
-        return not ok
-    words = {"ran": "passed", "loaded": "loaded", "skipped": "not loaded", "failed": "FAILED"}
-    for result in results:
-        not_run = "not run: " if result.status == "loaded" and result.detail else ""
-        where = f"{result.device} {result.instruction_set}"
-        print(
-            f"{result.op:<26}{where:<14}{words[result.status]:<12}{not_run}{result.detail}".rstrip()
-        )
-    return not ok
+    found = report.make(wheel, best_only=arguments.best_only)
+    print(json.dumps(found.to_json()) if arguments.json else found.text())
+    return not found.ok
 
 
 def _resolve(arguments: argparse.Namespace) -> int:

@@ -1,118 +1,131 @@
-"""Each optimizer op takes a few steps beside a plain torch reference."""
+"""Each optimizer op takes a few steps beside its reference."""
 
 from __future__ import annotations
 
 import itertools
-from typing import Any, Callable
+from typing import Any
 
 import torch
 
+from . import references
+from .references import BETA1, BETA2, DECAY, EPS, LAMB_LIMITS, LR, Step, expect_close, random
+
 # Long enough for the widest unrolled SIMD loop, and odd so that the scalar tail runs too.
 _SIZE = 4099
-_LR, _BETA1, _BETA2, _EPS, _DECAY = 1e-2, 0.9, 0.99, 1e-8, 0.1
+_CHUNK = 2048
 _ids = itertools.count(1000)
-
-# Takes the step number, the parameter, its gradient and two state tensors, and updates in place.
-_Step = Callable[[int, Any, Any, Any, Any], object]
 
 
 def cpu_adam(op: Any, device: str) -> None:
     for decoupled in (True, False):
         key = next(_ids)
-        op.create_adam(key, _LR, _BETA1, _BETA2, _EPS, _DECAY, decoupled, False)
+        op.create_adam(key, LR, BETA1, BETA2, EPS, DECAY, decoupled, False)
 
         def step(n: int, p: Any, g: Any, m: Any, v: Any, key: int = key) -> None:
-            op.adam_update(key, n, _LR, _BETA1, _BETA2, _EPS, _DECAY, True, p, g, m, v)
+            op.adam_update(key, n, LR, BETA1, BETA2, EPS, DECAY, True, p, g, m, v)
 
-        _compare(step, _adam(decoupled), device)
+        _compare(step, references.adam(decoupled), device)
 
 
 def fused_adam(op: Any, device: str) -> None:
     flag = torch.zeros(1, dtype=torch.int, device=device)
+    # The CPU accelerator's version keeps the mode of its first call.
+    for decoupled in (1, 0) if device == "cuda" else (1,):
+
+        def step(n: int, p: Any, g: Any, m: Any, v: Any, mode: int = decoupled) -> None:
+            tensors = [[g], [p], [m], [v]]
+            op.multi_tensor_adam(_CHUNK, flag, tensors, LR, BETA1, BETA2, EPS, n, mode, 1, DECAY)
+
+        for dtype in dtypes(device):
+            _compare(step, references.adam(bool(decoupled)), device, dtype)
+
+
+def fused_lion(op: Any, device: str) -> None:
+    flag = torch.zeros(1, dtype=torch.int, device=device)
 
     def step(n: int, p: Any, g: Any, m: Any, v: Any) -> None:
-        op.multi_tensor_adam(
-            2048, flag, [[g], [p], [m], [v]], _LR, _BETA1, _BETA2, _EPS, n, 1, 1, _DECAY
-        )
+        op.multi_tensor_lion(_CHUNK, flag, [[g], [p], [m]], LR, BETA1, BETA2, n, DECAY)
 
-    _compare(step, _adam(decoupled=True), device)
+    for dtype in dtypes(device):
+        _compare(step, references.lion, device, dtype)
+
+
+def fused_lamb(op: Any, device: str) -> None:
+    """Its parameters are always fp32. Its gradients may be fp16, and never bf16."""
+    for dtype in (torch.float32, torch.float16):
+
+        def step(n: int, p: Any, g: Any, m: Any, v: Any, dtype: Any = dtype) -> None:
+            lowest, highest = LAMB_LIMITS
+            settings = (LR, BETA1, BETA2, highest, lowest, EPS, 1.0, n, 1, 1, DECAY)
+            op.lamb(p, p.new_empty(0), m, v, g.to(dtype), *settings)
+
+        _compare(step, references.lamb, device)
 
 
 def reflow_cpu_adam(op: Any, device: str) -> None:
     key = next(_ids)
-    op.reflow_create_adam(key, _LR, _BETA1, _BETA2, _EPS, _DECAY, True, False, 1)
+    op.reflow_create_adam(key, LR, BETA1, BETA2, EPS, DECAY, True, False, 1)
 
     def step(n: int, p: Any, g: Any, m: Any, v: Any) -> None:
         update = op.reflow_adam_update_state_halfgrad
-        update(key, n, _LR, _BETA1, _BETA2, _EPS, _DECAY, True, p, g.half(), m, v, 1.0)
+        update(key, n, LR, BETA1, BETA2, EPS, DECAY, True, p, g.half(), m, v, 1.0)
 
-    _compare(step, _adam(decoupled=True), device)
+    _compare(step, references.adam(decoupled=True), device)
 
 
 def cpu_adagrad(op: Any, device: str) -> None:
     key = next(_ids)
     # Without weight decay: DeepSpeed applies it to the accumulator alone, and torch does not.
-    op.create_adagrad(key, _LR, _EPS, 0.0, False)
+    op.create_adagrad(key, LR, EPS, 0.0, False)
 
-    def reference(n: int, p: Any, g: Any, m: Any, v: Any) -> None:
-        v.addcmul_(g, g)
-        p.addcdiv_(g, v.sqrt() + _EPS, value=-_LR)
+    def step(n: int, p: Any, g: Any, m: Any, v: Any) -> None:
+        op.adagrad_update(key, n, LR, EPS, 0.0, p, g, v)
 
-    _compare(
-        lambda n, p, g, m, v: op.adagrad_update(key, n, _LR, _EPS, 0.0, p, g, v), reference, device
-    )
+    _compare(step, references.adagrad, device)
 
 
 def cpu_lion(op: Any, device: str) -> None:
     key = next(_ids)
-    op.create_lion(key, _LR, _BETA1, _BETA2, _DECAY, False)
+    op.create_lion(key, LR, BETA1, BETA2, DECAY, False)
 
     def step(n: int, p: Any, g: Any, m: Any, v: Any) -> None:
-        op.lion_update(key, n, _LR, _BETA1, _BETA2, _DECAY, p, g, m)
+        op.lion_update(key, n, LR, BETA1, BETA2, DECAY, p, g, m)
 
-    _compare(step, _lion, device)
+    _compare(step, references.lion, device)
 
 
 def reflow_cpu_lion(op: Any, device: str) -> None:
     key = next(_ids)
-    op.reflow_create_lion(key, _LR, _BETA1, _BETA2, _DECAY, False, 1)
+    op.reflow_create_lion(key, LR, BETA1, BETA2, DECAY, False, 1)
 
     def step(n: int, p: Any, g: Any, m: Any, v: Any) -> None:
-        op.reflow_lion_update_state_halfgrad(
-            key, n, _LR, _BETA1, _BETA2, _DECAY, p, g.half(), m, 1.0
-        )
+        op.reflow_lion_update_state_halfgrad(key, n, LR, BETA1, BETA2, DECAY, p, g.half(), m, 1.0)
 
-    _compare(step, _lion, device)
+    _compare(step, references.lion, device)
 
 
-def _adam(decoupled: bool) -> _Step:
-    def step(n: int, p: Any, g: Any, m: Any, v: Any) -> None:
-        if decoupled:
-            p.mul_(1 - _LR * _DECAY)
-        else:
-            g = g + _DECAY * p
-        m.lerp_(g, 1 - _BETA1)
-        v.lerp_(g * g, 1 - _BETA2)
-        p.addcdiv_(m, (v / (1 - _BETA2**n)).sqrt() + _EPS, value=-_LR / (1 - _BETA1**n))
-
-    return step
+def dtypes(device: str) -> list[Any]:
+    return [torch.float32, *[torch.float16, torch.bfloat16] * (device == "cuda")]
 
 
-def _lion(n: int, p: Any, g: Any, m: Any, v: Any) -> None:
-    p.mul_(1 - _LR * _DECAY).sub_(torch.lerp(m, g, 1 - _BETA1).sign(), alpha=_LR)
-    m.lerp_(g, 1 - _BETA2)
-
-
-def _compare(step: _Step, reference: _Step, device: str) -> None:
-    random = torch.Generator().manual_seed(0)
-    expected = [torch.randn(_SIZE, generator=random), torch.zeros(_SIZE), torch.zeros(_SIZE)]
-    actual = [tensor.to(device, copy=True) for tensor in expected]
+def _compare(step: Step, reference: Step, device: str, dtype: Any = torch.float32) -> None:
+    is_fp32 = dtype == torch.float32
+    # In half precision the parameters are small, or rounding would hide a step.
+    expected = [random(_SIZE) * (1 if is_fp32 else 0.1), torch.zeros(_SIZE), torch.zeros(_SIZE)]
+    actual = [tensor.to(device, dtype, copy=True) for tensor in expected]
     for n in (1, 2, 3):
+        if not is_fp32:  # Start from the op's own state, so that rounding does not add up.
+            expected = [tensor.cpu().float() for tensor in actual]
         # Values that half precision holds exactly, for the ops that take only that.
-        gradient = torch.randn(_SIZE, generator=random).half().float()
+        gradient = random(_SIZE, seed=n).half().to(dtype).float()
+        # Near zero, rounding would decide the direction of a step.
+        for direction in (
+            torch.lerp(expected[1], gradient, 1 - BETA1),
+            gradient + DECAY * expected[0],
+        ):
+            gradient[direction.abs() < 1e-4] = 1
         reference(n, expected[0], gradient, *expected[1:])
-        step(n, actual[0], gradient.to(device, copy=True), *actual[1:])
-    for name, got, wanted in zip(("parameters", "momentum", "variance"), actual, expected):
-        if not torch.allclose(got.cpu(), wanted, rtol=1e-4, atol=1e-5):
-            worst = (got.cpu() - wanted).abs().max()
-            raise AssertionError(f"{name} differ from torch's by up to {worst:.3g}")
+        step(n, actual[0], gradient.to(device, dtype, copy=True), *actual[1:])
+        rtol = max(1e-4, torch.finfo(dtype).eps)
+        for name, got, wanted in zip(("parameters", "momentum", "variance"), actual, expected):
+            expect_close(name if is_fp32 else f"{name} in {dtype}", got, wanted, rtol, atol=1e-5)

@@ -7,6 +7,7 @@ import functools
 import importlib
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +15,12 @@ from typing import Any, Callable
 
 import torch
 
-from ..loading import gpu
+from ..loading import gpu, triton
 from ..loading.installed import InstalledWheel
 from ..patches import user_name
+from ..spec.environment import package_folder
 from ..spec.manifest import Op
-from . import memory, optimizers
+from . import inference, memory, optimizers, quantizers
 from .isolation import CannotRunError, isolated
 
 _REFERENCES: dict[str, Callable[[Any, str], None]] = {
@@ -27,10 +29,16 @@ _REFERENCES: dict[str, Callable[[Any, str], None]] = {
     "cpu_adam": optimizers.cpu_adam,
     "cpu_lion": optimizers.cpu_lion,
     "deepspeed_shm_comm": memory.shm_comm,
+    "fp_quantizer": quantizers.fp_quantizer,
     "fused_adam": optimizers.fused_adam,
+    "fused_lamb": optimizers.fused_lamb,
+    "fused_lion": optimizers.fused_lion,
+    "inference_core_ops": inference.inference_core_ops,
     "pin_memory": memory.pin_memory,
+    "quantizer": quantizers.quantizer,
     "reflow_cpu_adam": optimizers.reflow_cpu_adam,
     "reflow_cpu_lion": optimizers.reflow_cpu_lion,
+    "transformer_inference": inference.transformer_inference,
     "utils": memory.utils,
 }
 
@@ -50,7 +58,7 @@ def run(wheel: InstalledWheel, *, best_only: bool = False) -> Iterator[Result]:
     """With ``best_only``, check only the CPU code that the loader would pick here."""
     user_name.supply()  # torch's own optimizers are the references.
     for op in wheel.manifest.ops:
-        device = "gpu" if op.gpu_arch else "cpu"
+        device = "gpu" if _takes_gpu_tensors(op) else "cpu"
         for instruction_set in op.files:
             if best_only and (op.gpu_arch or instruction_set != wheel.best_instruction_set(op)):
                 continue
@@ -66,6 +74,41 @@ def run_through_deepspeed(wheel: InstalledWheel) -> Iterator[Result]:
     for accelerator in sorted({name for op in wheel.manifest.ops for name in op.accelerators}):
         status, detail = isolated(functools.partial(_load_with_builders, wheel, accelerator))
         yield Result("(DeepSpeed's builders)", "", "", accelerator, status, detail)
+
+
+def run_triton(wheel: InstalledWheel) -> Iterator[Result]:
+    """Launch one kernel, if the installed Triton should need no C compiler for it."""
+    folder = package_folder("triton")
+    if folder is None or not wheel.manifest.target.flavour.is_cuda:
+        return
+    if in_c := triton.compiled_in_c(folder, wheel):
+        status, detail = "skipped", f"it needs a C compiler, for {' and '.join(in_c)}"
+    else:
+        with tempfile.TemporaryDirectory() as cache:
+            status, detail = isolated(functools.partial(_launch_kernel, cache))
+    yield Result("(a Triton kernel)", "", "", "gpu", status.replace("loaded", "skipped"), detail)
+
+
+def gpu_name() -> str | None:
+    """Name the GPU that the checks run on. A child asks, so that this process can still fork."""
+    name, problem = isolated(lambda: torch.cuda.get_device_name())
+    return None if problem else name
+
+
+def _launch_kernel(cache: str) -> str:
+    if not torch.cuda.is_available():
+        raise CannotRunError("no GPU here")
+    if torch.cuda.get_device_capability() < (8, 0):
+        raise CannotRunError("Triton supports only GPUs from compute capability 8.0 on")
+    os.environ.pop("CC", None)
+    os.environ.update(PATH=cache, TRITON_CACHE_DIR=cache)
+    importlib.import_module(".triton_kernel", __package__).launch()
+    return "ran"
+
+
+def _takes_gpu_tensors(op: Op) -> bool:
+    """Before DeepSpeed 0.14.3 the CPU optimizers hold device code, but work on host tensors."""
+    return bool(op.gpu_arch) and not op.name.startswith("cpu_")
 
 
 def _check(wheel: InstalledWheel, op: Op, instruction_set: str) -> str:
@@ -88,7 +131,7 @@ def _check(wheel: InstalledWheel, op: Op, instruction_set: str) -> str:
             raise CannotRunError(f"no code for {device}")
     if op.name not in _REFERENCES:
         raise CannotRunError("no reference for this op")
-    _REFERENCES[op.name](module, "cuda" if op.gpu_arch else "cpu")
+    _REFERENCES[op.name](module, "cuda" if _takes_gpu_tensors(op) else "cpu")
     return "ran"
 
 

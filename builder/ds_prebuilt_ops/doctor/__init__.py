@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import PrebuiltOpsError
 from ..loading import installed
 from ..spec import environment
-from . import compilation, config, gpus, wheel
+from . import compilation, config, foreign_ops, gpus, shared_memory, wheel
 from .finding import Finding
 
 __all__ = ["Finding", "examine"]
@@ -34,8 +34,11 @@ def _findings(settings: config.Config | None) -> Iterator[Finding]:
         if all(finding.level == "ok" for finding in findings):
             usable = found
             yield from wheel.ops(found)
+            yield from shared_memory.findings(found, here)
+    yield from foreign_ops.findings(usable, here)
     if settings is not None:
         yield from config.findings(settings, usable, here)
+        yield from compilation.torch_compile(settings, here)
     yield from gpus.findings(usable, here)
     yield from compilation.locks(usable)
-    yield from compilation.triton()
+    yield from compilation.triton(usable, settings)

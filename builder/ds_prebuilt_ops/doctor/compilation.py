@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import shlex
-import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..loading import compilers
+from ..loading import triton as helper
 from ..loading.installed import InstalledWheel
 from ..loading.mode import mode
+from ..spec import environment
+from ..spec.environment import Environment
+from .config import Config, job_accelerator
 from .finding import Finding
 
 
 def locks(wheel: InstalledWheel | None) -> Iterator[Finding]:
     """torch waits for ever on a lock that a killed job left in its JIT cache."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torch_extensions").expanduser()
-    cache = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or default)
-    found = sorted([*cache.glob("*/lock"), *cache.glob("*/*/lock")])
+    found = sorted(_locks(environment.current()))
     if not found:
-        yield Finding("locks", "ok", "none in torch's JIT cache")
+        yield Finding("locks", "ok", "none that torch's JIT would wait for")
         return
     served = {op.name for op in wheel.manifest.ops} if wheel and mode() != "off" else set()
     unserved = [path for path in found if path.parent.name not in served]
@@ -29,24 +31,81 @@ def locks(wheel: InstalledWheel | None) -> Iterator[Finding]:
             "locks", "ok", f"{len(found)} in torch's JIT cache, all of ops that are prebuilt"
         )
         return
-    names = ", ".join(sorted({path.parent.name for path in unserved}))
+    names = sorted({path.parent.name for path in unserved})
+    # In strict mode DeepSpeed compiles nothing, but another project's extension still does.
+    is_spared = wheel and mode() == "strict" and all(map(_is_deepspeeds, names))
     yield Finding(
         "locks",
-        # In strict mode DeepSpeed compiles nothing, but another project's extension still may.
-        "note" if wheel and mode() == "strict" else "problem",
-        f"a job that compiles {names} can hang on a lock in torch's JIT cache",
+        "note" if is_spared else "problem",
+        f"a job that compiles {', '.join(names)} can hang on a lock in torch's JIT cache",
         f"unless a job is compiling now: rm {shlex.join(map(str, unserved))}",
     )
 
 
-def triton() -> Iterator[Finding]:
-    if importlib.util.find_spec("triton") is None:
+def _locks(here: Environment) -> Iterator[Path]:
+    torch = here.torch
+    if torch is None or torch.folder is None:
         return
-    text = "DeepSpeed's and torch.compile's Triton kernels still compile at run time, if used"
-    has_compiler = any(map(shutil.which, [os.environ.get("CC", "cc"), "gcc", "clang"]))
+    # Later releases take the kernel's lock on that file, which ends with its holder.
+    if "FileLock(" in environment.text_of(torch.folder / "utils/cpp_extension.py"):
+        return
+    if "TORCH_EXTENSIONS_DIR" in os.environ:
+        yield from Path(os.environ["TORCH_EXTENSIONS_DIR"]).glob("*/lock")
+        return
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torch_extensions").expanduser()
+    flavour = "rocm*" if torch.cuda.startswith("rocm") else torch.flavour.tag
+    yield from cache.glob("py{}{}{}_{}/*/lock".format(*sys.version_info[:2], sys.abiflags, flavour))
+
+
+def _is_deepspeeds(name: str) -> bool:
+    folder = environment.package_folder("deepspeed")
+    builders = (folder / "ops/op_builder").rglob("*.py") if folder else ()
+    return any(f'NAME = "{name}"' in environment.text_of(path) for path in builders)
+
+
+def triton(wheel: InstalledWheel | None = None, config: Config | None = None) -> Iterator[Finding]:
+    folder, here = environment.package_folder("triton"), environment.current()
+    if folder is None or job_accelerator(here) == "cpu":
+        return
+    text = "Triton kernels still compile at first use"
+    in_c = helper.compiled_in_c(folder, wheel)
+    if not in_c:
+        yield Finding("triton", "ok", f"{text}, with Triton's own LLVM and no C compiler")
+        return
+    text += f", and with them {' and '.join(in_c)}"
+    lacking = " and ".join(compilers.lacking_for_triton())
+    if not lacking:
+        yield Finding("triton", "note", f"{text}; this node can compile that")
+        return
+    user = next(_users_of_triton(here, config), None)
+    has_wheel_fix = wheel and not wheel.manifest.triton and len(in_c) == 1
     yield Finding(
         "triton",
-        "note",
-        text,
-        "" if has_compiler else "such a job needs a C compiler, and none is on PATH",
+        "problem" if user else "note",
+        f"{text}. This node lacks {lacking}, so {user or 'a job with a Triton kernel'} will fail",
+        f"install {lacking}"
+        + ", or a newly built wheel, which has the helper" * bool(has_wheel_fix),
     )
+
+
+def _users_of_triton(here: Environment, config: Config | None) -> Iterator[str]:
+    if config:
+        switches = ("expert_parallel.enabled", "compile.deepcompile", "use_triton")
+        yield from filter(config.get, switches)
+    if here.torch and here.torch.folder and any(here.torch.folder.glob("_native/ops/*/*triton*")):
+        yield "a model that calls torch's own Triton ops"
+
+
+def torch_compile(config: Config, here: Environment) -> Iterator[Finding]:
+    accelerator = job_accelerator(here)
+    lacking = " and ".join(compilers.lacking_for_torch_compile(accelerator))
+    text = "goes through torch.compile"
+    if config.optimizer == "muon" and not lacking:
+        yield Finding("compile", "note", f"Muon {text}, at its first step")
+    elif config.optimizer == "muon":
+        yield Finding("compile", "note", f"Muon will run eagerly, as this node lacks {lacking}")
+    if config.get("compile.deepcompile") and lacking and accelerator == "cpu":
+        text = f"compile.deepcompile {text}, and this node lacks {lacking}"
+        yield Finding("compile", "problem", text, f"install {lacking}")
+    elif config.get("compile.deepcompile"):
+        yield Finding("compile", "note", f"compile.deepcompile {text}")

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,23 +13,37 @@ from ..loading.installed import InstalledWheel
 from ..spec import advice
 from ..spec.environment import Environment
 from ..spec.names import REPAIR_COMMAND, numbers
+from . import config_file
 from .finding import Finding
 
 # For each optimizer type: its op without offload, and with it.
-_OPTIMIZERS = {
+_OPTIMIZERS: dict[str, tuple[str | None, str | None]] = {
     "adam": ("fused_adam", "cpu_adam"),
     "adamw": ("fused_adam", "cpu_adam"),
-    "muon": ("fused_adam", "cpu_adam"),
     "adagrad": (None, "cpu_adagrad"),
     "lamb": ("fused_lamb", "fused_lamb"),
     "lion": ("fused_lion", "cpu_lion"),
+    "muon": (None, "cpu_adam"),  # Without fused_adam, it takes Adam's steps in Python.
+    "cpu_adam": ("cpu_adam", "cpu_adam"),  # GPT-NeoX's name.
 }
+_PLAIN_OPTIMIZERS = {
+    *("muadam", "muadamw", "musgd", "onebitadam", "onebitlamb", "zerooneadam"),
+    # torch.optim's.
+    *("adadelta", "adafactor", "adamax", "asgd", "lbfgs", "nadam", "radam", "rmsprop", "rprop"),
+    *("sgd", "sparseadam"),
+    # GPT-NeoX's.
+    *("cpu_torch_adam", "madgrad_wd", "sm3"),
+}
+"""Those that use no op."""
+_MUON_OFFLOADS_FROM = (0, 19, 6)
+_OFFLOADS = ("zero_optimization.offload_optimizer", "zero_optimization.offload_param")
 _SWITCHES = {
     "zero_optimization.zero_quantized_weights": "quantizer",
     "zero_optimization.zero_quantized_nontrainable_weights": "quantizer",
     "zero_optimization.zero_quantized_gradients": "quantizer",
     "data_efficiency.data_routing.random_ltd.enabled": "random_ltd",
     "hybrid_engine.enabled": "transformer_inference",
+    "replace_with_kernel_inject": "transformer_inference",
     "compile.deepcompile": "dc",
 }
 
@@ -47,27 +58,38 @@ class Config:
             value = value.get(key) if isinstance(value, dict) else None
         return value
 
+    @property
+    def optimizer(self) -> str:
+        return str(self.get("optimizer.type") or "").lower()
+
 
 def read(path: Path) -> Config:
-    # DeepSpeed reads its config with hjson, which also allows comments and trailing commas.
-    parser = importlib.import_module("hjson") if importlib.util.find_spec("hjson") else json
-    try:
-        values = parser.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(
-            f"Cannot read {path} as a DeepSpeed config: {error}. Check the file."
-        ) from error
-    if not isinstance(values, dict):
-        raise UsageError(
-            f"{path} is not a DeepSpeed config, which is one JSON object. Check the file."
+    config = Config(config_file.read(path))
+    if fault := next(_faults(config), None):
+        raise UsageError(f"Cannot tell which ops {path} needs: {fault}")
+    return config
+
+
+def _faults(config: Config) -> Iterator[str]:
+    for path in ("optimizer", "zero_optimization", *_OFFLOADS):
+        if not isinstance(config.get(path), (dict, bool, type(None))):
+            yield f"{path} is {config.get(path)!r}. DeepSpeed expects an object of settings there."
+    for path in _OFFLOADS:
+        if (device := config.get(f"{path}.device")) not in (None, "none", "cpu", "nvme"):
+            yield f"{path}.device is {device!r}. Set it to none, cpu or nvme."
+    if config.optimizer not in ("", *_OPTIMIZERS, *_PLAIN_OPTIMIZERS):
+        yield (
+            f"the optimizer {config.get('optimizer.type')!r} is neither DeepSpeed's nor torch's. "
+            "Correct its name. If your script makes it, check a copy without `optimizer`."
         )
-    return Config(values)
 
 
 def needed_ops(config: Config, deepspeed: str) -> dict[str, str]:
     """Return each op, with the setting that calls for it."""
-    needs = dict(_optimizer(config))
+    needs = dict(_optimizer(config, deepspeed))
     needs.update((op, path) for path, op in _SWITCHES.items() if config.get(path))
+    if any(name in str(config.get("compile.passes")) for name in ("autosp", "autotp")):
+        needs.pop("dc", None)  # Those passes are plain Python.
     for name in ("offload_optimizer", "offload_param"):
         if config.get(f"zero_optimization.{name}.device") == "nvme":
             op = "gds" if name == "offload_param" and config.get("aio.use_gds") else "async_io"
@@ -83,7 +105,7 @@ def needed_ops(config: Config, deepspeed: str) -> dict[str, str]:
     return needs
 
 
-def _optimizer(config: Config) -> Iterator[tuple[str, str]]:
+def _optimizer(config: Config, deepspeed: str) -> Iterator[tuple[str, str]]:
     offloads = config.get("zero_optimization.offload_optimizer.device") in ("cpu", "nvme")
     offloads = offloads or bool(config.get("zero_optimization.cpu_offload"))
     kind = config.get("optimizer.type")
@@ -92,7 +114,9 @@ def _optimizer(config: Config) -> Iterator[tuple[str, str]]:
         if offloads and config.get("zero_force_ds_cpu_optimizer") is not False:
             yield "cpu_adam", "zero_optimization.offload_optimizer"
         return
-    op = _OPTIMIZERS.get(str(kind).lower(), (None, None))[offloads]
+    if config.optimizer == "muon" and numbers(deepspeed) < _MUON_OFFLOADS_FROM:
+        return
+    op = _OPTIMIZERS.get(config.optimizer, (None, None))[offloads]
     if op is None or config.get("optimizer.params.torch_adam"):
         return
     if op in ("cpu_adam", "cpu_lion") and config.get("zero_optimization.reflow") is not None:
@@ -100,13 +124,18 @@ def _optimizer(config: Config) -> Iterator[tuple[str, str]]:
     yield op, f"optimizer.type {kind}" + " with offload" * offloads
 
 
-def findings(config: Config, wheel: InstalledWheel | None, here: Environment) -> Iterator[Finding]:
-    # By torch's flavour, not by this node: an image is checked where there is no GPU.
+def job_accelerator(here: Environment) -> str:
+    """By torch's flavour, not by this node: an image is checked where there is no GPU."""
     on_cuda = here.torch is not None and not here.torch.flavour.is_cpu
-    accelerator = os.environ.get("DS_ACCELERATOR") or ("cuda" if on_cuda else "cpu")
+    return os.environ.get("DS_ACCELERATOR") or ("cuda" if on_cuda else "cpu")
+
+
+def findings(config: Config, wheel: InstalledWheel | None, here: Environment) -> Iterator[Finding]:
+    accelerator = job_accelerator(here)
     needs = needed_ops(config, here.deepspeed.version if here.deepspeed else "0")
     if not needs:
-        yield Finding("config", "ok", "needs no compiled op")
+        unseen = "" if config.optimizer else ", unless your script makes a DeepSpeed optimizer"
+        yield Finding("config", "ok", f"needs no compiled op{unseen}")
     for name, setting in needs.items():
         ops = wheel.manifest.ops if wheel else []
         op = next((op for op in ops if op.name == name and accelerator in op.accelerators), None)

@@ -4,12 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import sys
+from pathlib import Path
 
 from ..spec import environment
 from ..spec.fit import differences
 from .installed import InstalledWheel
+from .mode import mode
 
 MODULE = "cuda_utils"
+
+
+def compiled_in_c(folder: Path, wheel: InstalledWheel | None) -> list[str]:
+    """Name what the Triton in this folder still builds with a C compiler."""
+    source = folder / environment.TRITON_HELPER_SOURCE
+    is_served = (
+        wheel and mode() != "off" and source.is_file() and serves(wheel, source.read_bytes())
+    )
+    has_launchers = "def make_launcher" in environment.text_of(source.with_suffix(".py"))
+    return ["Triton's C helper"] * (not is_served) + [
+        "a C launcher for each kernel"
+    ] * has_launchers
 
 
 def serves(wheel: InstalledWheel, source: bytes) -> bool:

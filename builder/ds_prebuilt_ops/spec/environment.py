@@ -84,7 +84,7 @@ class Environment:
 
 def current() -> Environment:
     """Describe the running interpreter and the torch and DeepSpeed that it would import."""
-    return with_packages(_package_folder("torch"), _package_folder("deepspeed"), sys.executable)
+    return with_packages(package_folder("torch"), package_folder("deepspeed"), sys.executable)
 
 
 def with_packages(torch: Path | None, deepspeed: Path | None, executable: str) -> Environment:
@@ -112,7 +112,7 @@ def read_torch(folder: Path) -> Torch:
         if key in values:
             cuda = f"{backend} {values[key]}"
     abi = re.search(
-        r"_GLIBCXX_USE_CXX11_ABI=([01])", _text(folder / "share/cmake/Torch/TorchConfig.cmake")
+        r"_GLIBCXX_USE_CXX11_ABI=([01])", text_of(folder / "share/cmake/Torch/TorchConfig.cmake")
     )
     return Torch(
         version=values.get("__version__", "unknown"),
@@ -142,7 +142,7 @@ def read_deepspeed(folder: Path) -> DeepSpeed:
     version = _assigned_strings(folder / "git_version_info_installed.py").get("version")
     if version is None:
         # A checkout that was never installed. It is no release, whatever its number.
-        version = (_text(folder.parent / "version.txt").strip() or "0") + "+checkout"
+        version = (text_of(folder.parent / "version.txt").strip() or "0") + "+checkout"
     return DeepSpeed(version, folder)
 
 
@@ -163,7 +163,7 @@ def _hash_files(folder: Path, names: Iterable[str]) -> str:
     return digest.hexdigest()
 
 
-def _package_folder(name: str) -> Path | None:
+def package_folder(name: str) -> Path | None:
     try:
         spec = importlib.util.find_spec(name)
     except ValueError:  # Something put a module with no spec in sys.modules.
@@ -173,10 +173,10 @@ def _package_folder(name: str) -> Path | None:
 
 
 def _assigned_strings(module: Path) -> dict[str, str]:
-    return dict(re.findall(r"""(?m)^(\w+)(?::[^=\n]+)? *= *['"]([^'"\n]+)['"]""", _text(module)))
+    return dict(re.findall(r"""(?m)^(\w+)(?::[^=\n]+)? *= *['"]([^'"\n]+)['"]""", text_of(module)))
 
 
-def _text(path: Path) -> str:
+def text_of(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8", errors="replace")
     except OSError:

@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from .. import __version__
-from . import building, caching, display, failures, installing, planning, publishing
+from . import building, caching, display, failures, installing, planning, proving, publishing
 
 app = typer.Typer(
     help="Build DeepSpeed's ops into wheels, and publish them. --debug shows tracebacks.",
@@ -38,6 +38,8 @@ _EXAMPLES: dict[Callable[..., None], str] = {
     building.fetch: "--matrix --profile quick",
     building.build: "--matrix --only torch=2.14.1 --only python=3.12",
     building.verify: "dist/packages/ds_prebuilt_ops_bin-*.whl",
+    proving.pack: "dist/packages/ds_prebuilt_ops_bin-*.whl --out gpu-check.pyz",
+    proving.record: "gpu-check.json --index dist",
     publishing.publish: "dist/packages/*.whl --to s3://wheels/ops",
     publishing.yank: "1+ds.0.20.3.torch.2.14.1.cu.130.1 --reason slow",
     publishing.reindex: "dist",

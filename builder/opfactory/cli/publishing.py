@@ -68,7 +68,7 @@ def yank(
     undo: Annotated[bool, typer.Option("--undo", help="Offer them again.")] = False,
 ) -> None:
     """Stop installers from choosing wheels. An exact pin still gets them."""
-    for filename in open_static(_existing(index)).set_yanked(names, None if undo else reason):
+    for filename in open_static(existing_index(index)).set_yanked(names, None if undo else reason):
         print(f"{'restored' if undo else 'yanked'}: {filename}")
 
 
@@ -77,7 +77,7 @@ def reindex(
     simple_url: SimpleUrlOption = None,
 ) -> None:
     """Rebuild an index's pages from its wheels and the records beside them."""
-    open_index(_job("reindex", index), _existing(index), simple_url).reindex()
+    open_index(_job("reindex", index), existing_index(index), simple_url).reindex()
     print(f"reindexed: {printable(index)}")
 
 
@@ -109,7 +109,7 @@ def _job(command: str, index: str) -> Job:
     return Job.start(f"{command}-{digest(name)[:8]}", recipes.load(), Cache.open(), progress)
 
 
-def _existing(index: str) -> str:
+def existing_index(index: str) -> str:
     if "://" not in index and not Path(index, "packages").is_dir():
         raise InputError(
             f"{index} is not an index: it has no packages/ folder. Name the right one."

@@ -53,8 +53,10 @@ class Tile:
         An op with a GPU version and a CPU version counts by the one that got less far.
         """
         versions: dict[tuple[str, ...], set[str]] = defaultdict(set)
+        on_gpus = {op for run in self.record.gpu_runs for op in run.passed}
         for row in self.record.verified:
-            versions[(row.op, *row.accelerators)].update(row.checks)
+            ran = row.op in on_gpus and "cuda" in row.accelerators
+            versions[(row.op, *row.accelerators)].update(row.checks, ["run on a GPU"] * ran)
         levels, reached = list(_LEVELS), defaultdict(list)
         for (op, *_), checks in versions.items():
             reached[op].append(next((level for level in levels if level in checks), "linked"))
@@ -62,6 +64,14 @@ class Tile:
         for op in sorted(reached):
             groups[max(reached[op], key=levels.index)].append(op)
         return {name: groups[level] for level, name in _LEVELS.items() if level in groups}
+
+    @property
+    def gpu_runs(self) -> list[str]:
+        return [
+            f"{', '.join(run.failed)} FAILED on {gpu}" if run.failed else f"run on {gpu}"
+            for run in self.record.gpu_runs
+            for gpu in [run.gpu.removeprefix("NVIDIA ")]
+        ]
 
     @property
     def gpu_arch(self) -> list[str]:

@@ -42,6 +42,15 @@ class Binary:
 
 
 @dataclass(frozen=True)
+class GpuRun:
+    """What ``selftest`` found on a node with this GPU."""
+
+    gpu: str
+    passed: list[str]
+    failed: list[str]
+
+
+@dataclass(frozen=True)
 class Record:
     filename: str
     project: str
@@ -54,12 +63,13 @@ class Record:
     verified: list[Verified] = field(default_factory=list)
     yanked: str | None = None
     """The reason, which may be empty, once it is yanked."""
+    gpu_runs: list[GpuRun] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         # Not asdict(), whose deep copies take seconds on an index of thousands of wheels.
         binary = self.binary and {**vars(self.binary), "cell": vars(self.binary.target)}
-        verified = [vars(row) for row in self.verified]
-        return {"format": FORMAT, **vars(self), "binary": binary, "verified": verified}
+        rows = {key: [vars(row) for row in getattr(self, key)] for key in ("verified", "gpu_runs")}
+        return {"format": FORMAT, **vars(self), "binary": binary, **rows}
 
     def dumps(self) -> bytes:
         return json.dumps(self.to_json(), indent=1).encode()
@@ -71,7 +81,8 @@ class Record:
         if binary:
             binary = from_fields(Binary, {**binary, "cell": from_fields(Target, binary["cell"])})
         verified = [from_fields(Verified, row) for row in data["verified"]]
-        return from_fields(cls, {**data, "binary": binary, "verified": verified})
+        runs = [from_fields(GpuRun, row) for row in data.get("gpu_runs", ())]
+        return from_fields(cls, {**data, "binary": binary, "verified": verified, "gpu_runs": runs})
 
     @classmethod
     def loads(cls, data: bytes) -> Record | None:

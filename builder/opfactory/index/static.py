@@ -72,12 +72,19 @@ class StaticIndex:
                 known = [record.filename for record in records if record.binary]
                 raise InputError(f"the index has no {word}. {suggest(word, known)}")
             chosen += found
-        for record in chosen:
-            changed = replace(record, yanked=reason).dumps()
-            self._store.update(f"{PACKAGES}/{record.filename}.json", partial(_constant, changed))
         filenames = [record.filename for record in chosen]
-        self.refresh(filenames)
+        self.amend(filenames, lambda record: replace(record, yanked=reason))
         return filenames
+
+    def amend(self, filenames: Collection[str], change: Callable[[Record], Record]) -> None:
+        """Change the records of published files, and then the pages."""
+
+        def amended(known: Record, data: bytes | None) -> bytes:
+            return change(Record.loads(data or b"") or known).dumps()
+
+        for name in filenames:
+            self._store.update(f"{PACKAGES}/{name}.json", partial(amended, self._record(name)))
+        self.refresh(filenames)
 
     def refresh(self, changed: Collection[str] = ()) -> None:
         """Bring the pages up to date. Only new and ``changed`` files' records are read."""
@@ -143,7 +150,12 @@ class StaticIndex:
             old = Record.loads(data or b"") or known
             if old is None or old.sha256 != record.sha256:
                 old = record
-            record = replace(record, verified=old.verified or list(verified), yanked=old.yanked)
+            record = replace(
+                record,
+                verified=old.verified or list(verified),
+                yanked=old.yanked,
+                gpu_runs=old.gpu_runs,
+            )
             return record.dumps()
 
         self._store.update(f"{path}.json", merge)

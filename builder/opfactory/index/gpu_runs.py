@@ -1,0 +1,78 @@
+"""Adds what a GPU node's ``selftest --json`` found to the record of the wheel that it ran."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import pydantic
+
+from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH
+from ..errors import InputError
+from .record import GpuRun, Record
+from .static import StaticIndex
+
+_MAKE = "ds-prebuilt-ops selftest --json > RESULT.json"
+
+
+class _Wheel(pydantic.BaseModel):
+    version: str
+    manifest_sha256: str
+
+
+class _Row(pydantic.BaseModel):
+    op: str
+    device: str
+    status: Literal["ran", "loaded", "skipped", "failed"]
+
+
+class _Result(pydantic.BaseModel):
+    format: Literal[1]
+    wheel: _Wheel
+    gpu: str | None = pydantic.Field(max_length=200)
+    results: list[_Row]
+
+
+def add(index: StaticIndex, path: Path) -> tuple[str, GpuRun]:
+    """Return the wheel's file name, and the run. It replaces an earlier run on that GPU."""
+    result = _read(path)
+    passed = {row.op for row in result.results if (row.device, row.status) == ("gpu", "ran")}
+    failed = {row.op for row in result.results if row.status == "failed"}
+    if not (result.gpu and passed | failed):
+        raise InputError(f"nothing ran on a GPU in {path}. On a node that has one, run: {_MAKE}")
+    run = GpuRun(result.gpu, sorted(passed - failed), sorted(failed))
+
+    def with_run(record: Record) -> Record:
+        return replace(record, gpu_runs=[*(r for r in record.gpu_runs if r.gpu != run.gpu), run])
+
+    filename = _wheel_of(index, result.wheel, path)
+    index.amend([filename], with_run)
+    return filename, run
+
+
+def _read(path: Path) -> _Result:
+    try:
+        return _Result.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Make it with: {_MAKE}") from error
+    except ValueError as error:
+        raise InputError(
+            f"{path} is not a result of selftest that this opfactory can read. With the index's "
+            f"newest loader, make it with: {_MAKE}"
+        ) from error
+
+
+def _wheel_of(index: StaticIndex, wanted: _Wheel, path: Path) -> str:
+    for record in index.records().values():
+        if record.binary and record.version == wanted.version:
+            with zipfile.ZipFile(io.BytesIO(index.read(record.filename))) as wheel:
+                if hashlib.sha256(wheel.read(MANIFEST_PATH)).hexdigest() == wanted.manifest_sha256:
+                    return record.filename
+    raise InputError(
+        f"the index has no wheel with the contents that {path} was made with ({wanted.version!r}). "
+        "Name the index that the node's wheel came from, or publish that wheel first."
+    )
