@@ -79,3 +79,11 @@ def nvml(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nvml")
     tools.shared_library(folder / "libnvidia-ml.so.1", (tools.SUPPORT / "nvml.c").read_text())
     return lambda *gpus: {"LD_LIBRARY_PATH": str(folder), "STANDIN_GPUS": " ".join(gpus)}
+
+
+@pytest.fixture(scope="session")
+def gpu_node(tmp_path_factory, nvml):
+    """The variables under which both NVML and the CUDA driver report an H100."""
+    folder, variables = tmp_path_factory.mktemp("libcuda"), nvml("9.0")
+    tools.shared_library(folder / "libcuda.so.1", (tools.SUPPORT / "libcuda.c").read_text())
+    return variables | {"LD_LIBRARY_PATH": f"{folder}:{variables['LD_LIBRARY_PATH']}"}

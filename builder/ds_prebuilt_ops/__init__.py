@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class _Finder:
+    is_from_startup = False
+
     def __init__(self) -> None:
         self._finding: set[str] = set()
 
@@ -60,10 +62,26 @@ sys.meta_path.append(_MovedFinder)
 
 
 def is_hooked() -> bool:
-    return any(isinstance(finder, _Finder) for finder in sys.meta_path)
+    """Whether Python ran the hook as it started, so that a job needs no import of its own."""
+    return _Finder.is_from_startup
 
 
 def hook() -> None:
+    _Finder.is_from_startup = True
+    _attach()
+
+
+def _attach() -> None:
     # site reads a virtual environment's .pth files twice.
-    if not is_hooked():
-        sys.meta_path.insert(0, _Finder())
+    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        return
+    sys.meta_path.insert(0, _Finder())
+    if "deepspeed" in sys.modules or "triton" in sys.modules:
+        from . import patches
+
+        patches.catch_up()
+
+
+# Importing it is enough, as in a notebook that was started before the install.
+if __name__ == "ds_prebuilt_ops":
+    _attach()

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from . import __version__
 from .errors import PrebuiltOpsError
 from .resolver import described
-from .spec import environment
+from .spec import environment, project
 from .spec.names import LOADER
 from .spec.urls import redact
 
@@ -83,6 +83,9 @@ def _parser() -> argparse.ArgumentParser:
         made[name].add_argument(
             "--revision", type=int, metavar="N", help="default: the newest not yanked"
         )
+    made["resolve"].add_argument(
+        "--pin", action="store_true", help="print only the words to give `poetry add` or `uv add`"
+    )
     other = made["resolve"].add_argument_group("describe another environment")
     for name, example in described.FLAGS.items():
         other.add_argument(f"--{name}", metavar="VALUE", help=f"like {example}")
@@ -135,8 +138,11 @@ def _resolve(arguments: argparse.Namespace) -> int:
 
     flags = {name: getattr(arguments, name) for name in described.FLAGS if getattr(arguments, name)}
     here = described.describe(environment.current(), flags)
-    result = _resolution(arguments, installers.detect(), here)
-    if arguments.json:
+    installer = installers.detect()
+    result = _resolution(arguments, installer, here)
+    if arguments.pin and not arguments.json:
+        print(*_words_to_add(result, installer))
+    elif arguments.json:
         lost = [
             {"filename": offer.link.filename, "reason": reason} for offer, reason in result.lost
         ]
@@ -159,6 +165,20 @@ def _resolve(arguments: argparse.Namespace) -> int:
     return bool(result.problem)
 
 
+def _words_to_add(result: Resolution, installer: Installer) -> list[str]:
+    """With the extras, a lock fails when torch or DeepSpeed moves and the binary does not."""
+    from .resolver.installers.poetry import Poetry
+
+    if result.chosen is None:
+        return []
+    loader, binary = result.pins
+    source = installer.source_of(result.chosen.link.page) if isinstance(installer, Poetry) else None
+    extras = (
+        "[deepspeed]" if result.chosen.candidate.target.torch_fingerprint else "[deepspeed,torch]"
+    )
+    return [*[f"--source={source}"] * bool(source), loader, binary.replace("==", f"{extras}==")]
+
+
 def _install(arguments: argparse.Namespace) -> int:
     from .resolver import installers, repair
 
@@ -169,7 +189,12 @@ def _install(arguments: argparse.Namespace) -> int:
             f"{missing} is not installed, so no wheel can be chosen. Install it first."
         )
     result = _resolution(arguments, installer, here)
-    changed = repair.install(result, installer, arguments.index_url, _say)
+    # pip does not know Poetry's sources.
+    is_poetrys = (locking := project.current()) and locking.tool == "poetry"
+    found_on = result.chosen.link.page.rsplit("/", 2)[0] if is_poetrys and result.chosen else None
+    changed = repair.install(result, installer, arguments.index_url or found_on, _say)
+    if locking and changed:
+        _say(f"warning: the next sync undoes this. To make it last: {locking.repair_command}")
     if arguments.json:
         print(json.dumps({**_choice_json(result), "installer": installer.name, "changed": changed}))
     else:
@@ -185,7 +210,10 @@ def _resolution(
     settings = installer.settings()
     if arguments.index_url:
         settings = replace(settings, indexes=[arguments.index_url], find_links=[])
-    return query.resolve(settings, here, arguments.revision)
+    result = query.resolve(settings, here, arguments.revision)
+    for warning in result.warnings:
+        _say(f"warning: {warning}")
+    return result
 
 
 def _choice_json(result: Resolution) -> dict[str, object]:

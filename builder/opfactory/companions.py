@@ -8,15 +8,15 @@ from pathlib import Path
 
 from .cell import Release
 from .ds_prebuilt_ops import __version__ as loader_version
-from .ds_prebuilt_ops.spec.distribution import write_loader_wheel
-from .ds_prebuilt_ops.spec.names import LOADER
+from .ds_prebuilt_ops.spec.distribution import write_loader_wheel, write_locked_wheel
+from .ds_prebuilt_ops.spec.names import LOADER, LOCKED
 from .index.interface import ConflictError, Index
 from .job import Job
 from .provision import deepspeed, stock
 
 
 def publish(job: Job, index: Index, release: str | None, nearby: Path | None = None) -> None:
-    """Add the loader and a release of stock DeepSpeed.
+    """Add the loader, its package for lock files, and a release of stock DeepSpeed.
 
     A copy already on the index wins. Next best is one in ``nearby``, which needs no network.
     """
@@ -31,6 +31,7 @@ def publish(job: Job, index: Index, release: str | None, nearby: Path | None = N
 
     with job.cache.scratch() as scratch:
         provide(LOADER, loader_version, lambda: write_loader_wheel(scratch, loader_version))
+        provide(LOCKED, loader_version, lambda: write_locked_wheel(scratch, loader_version))
     if release:
         provide(
             "deepspeed", release, lambda: stock.wheel(job, deepspeed.fetch(job, Release(release)))

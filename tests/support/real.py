@@ -33,6 +33,7 @@ class Run:
     programs: set
     """The names of those that were started, or looked for."""
     trace: str
+    log: str
 
     @property
     def compilers(self):
@@ -78,11 +79,11 @@ class Trainer:
     def traced(self, *command, **options):
         trace = self.home.parent / "trace"
         strace = [tools.need("strace"), "-f", "--seccomp-bpf", "-e", "trace=%file,flock", "-o"]
-        output = self.run(*strace, trace, *command, **options).stdout
+        ran = self.run(*strace, trace, *command, **options)
         text = trace.read_text(errors="replace")
         programs = {Path(path).name for path in re.findall(r'execve\("([^"]+)"', text)}
-        results = re.findall(r"(?m)^\{.*\}$", output)
-        return Run(json.loads(results[-1]) if results else {}, programs, text)
+        results = re.findall(r"(?m)^\{.*\}$", ran.stdout)
+        return Run(json.loads(results[-1]) if results else {}, programs, text, ran.text)
 
     def train(self, script=EXAMPLE, **options):
         launcher = ["deepspeed", "--num_gpus", "2", "--master_port", servers.free_port()]

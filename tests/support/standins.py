@@ -2,11 +2,14 @@
 
 import hashlib
 import sys
+import tempfile
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 from opfactory import recipes
 from opfactory.cell import host_arch
+from opfactory.ds_prebuilt_ops.spec.environment import op_source_fingerprint
 from opfactory.ds_prebuilt_ops.spec.filenames import wheel_tag
 from opfactory.ds_prebuilt_ops.spec.fit import Target
 from opfactory.ds_prebuilt_ops.spec.manifest import Manifest, Op
@@ -18,6 +21,9 @@ from opfactory.verified import Verified
 
 PYTHON = "{}.{}".format(*sys.version_info)
 IMPORT_TRAP = b"raise SystemExit('this stand-in must not be imported')\n"
+
+KERNEL = b"// a kernel\n"
+VERIFIED = [Verified("cpu_adam", ["cpu"], "baseline", ["linked"])]
 
 TORCHES = {
     # The version in its metadata, and its CUDA. One with no local part is PyPI's.
@@ -53,7 +59,7 @@ def torch(folder, version, cuda=None, *, hip=None, commit=None, gpu_code=b"", re
     return package(folder, "torch", version, files, requires)
 
 
-def deepspeed(folder, version, kernel=b"// a kernel\n"):
+def deepspeed(folder, version, kernel=KERNEL):
     files = {
         "deepspeed/__init__.py": IMPORT_TRAP,
         "deepspeed/git_version_info_installed.py": f"version='{version}'\n".encode(),
@@ -73,9 +79,18 @@ def commit_of(version):
     return hashlib.sha1(version.encode()).hexdigest()
 
 
+@cache
+def fingerprint():
+    """Of the op sources that ``deepspeed`` has by default."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "adam.cpp").write_bytes(KERNEL)
+        return op_source_fingerprint(Path(folder), Path(folder))
+
+
 def target(torch="2.13.0", cuda="cpu", deepspeed="0.20.2", **changes):
+    commit = commit_of(torch)
     cell = Target(
-        deepspeed, PYTHON, torch, cuda, host_arch(), "2.28", commit_of(torch), True, None, "0" * 64
+        deepspeed, PYTHON, torch, cuda, host_arch(), "2.28", commit, True, None, fingerprint()
     )
     return replace(cell, **changes)
 

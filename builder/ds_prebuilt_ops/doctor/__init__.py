@@ -22,6 +22,7 @@ def examine(config_file: Path | None = None) -> list[Finding]:
 def _findings(settings: config.Config | None) -> Iterator[Finding]:
     here = environment.current()
     yield from wheel.activation()
+    yield from wheel.surroundings()
     try:
         found = installed.find()
     except PrebuiltOpsError as error:
@@ -33,6 +34,7 @@ def _findings(settings: config.Config | None) -> Iterator[Finding]:
         yield from findings
         if all(finding.level == "ok" for finding in findings):
             usable = found
+            yield from wheel.op_sources(found, here)
             yield from wheel.ops(found)
             yield from shared_memory.findings(found, here)
     yield from foreign_ops.findings(usable, here)

@@ -12,7 +12,8 @@ from ..errors import UsageError
 from ..loading.installed import InstalledWheel
 from ..spec import advice
 from ..spec.environment import Environment
-from ..spec.names import REPAIR_COMMAND, numbers
+from ..spec.names import numbers
+from ..spec.project import repair_command
 from . import config_file
 from .finding import Finding
 
@@ -141,7 +142,7 @@ def findings(config: Config, wheel: InstalledWheel | None, here: Environment) ->
         op = next((op for op in ops if op.name == name and accelerator in op.accelerators), None)
         text = f"needs {name}, for {setting}"
         if wheel is None:
-            yield Finding("config", "problem", f"{text}: no usable wheel", REPAIR_COMMAND)
+            yield Finding("config", "problem", f"{text}: no usable wheel", repair_command())
         elif op is None:
             why = wheel.manifest.omitted.get(name, f"the wheel lacks it for {accelerator}")
             yield Finding(

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
 from .. import is_hooked
+from ..loading import sources, startup
 from ..loading.installed import InstalledWheel
 from ..loading.mode import mode as current_mode
 from ..resolver.rank import describe
-from ..spec.environment import Environment
-from ..spec.fit import differences
-from ..spec.names import LOADER, REPAIR_COMMAND
+from ..spec import project
+from ..spec.environment import Environment, builders_fingerprint
+from ..spec.names import BUILD_COMMAND, LOADER
+from ..spec.project import repair_command
 from .finding import Finding
 
 
@@ -21,7 +24,7 @@ def activation() -> Iterator[Finding]:
             "loader",
             "problem",
             "its start-up hook did not run, so DeepSpeed would compile",
-            f"install {LOADER} into the environment itself; a folder on PYTHONPATH is not enough",
+            _repair_of_hook(),
         )
     elif mode == "strict":
         yield Finding("loader", "ok", "active; an op that the wheel lacks is an error")
@@ -36,6 +39,34 @@ def activation() -> Iterator[Finding]:
         )
 
 
+def _repair_of_hook() -> str:
+    if not startup.is_in_site_packages():
+        return startup.step_for_pythonpath()
+    locking = project.current()
+    if locking and locking.tool == "uv":
+        return f"uv sync --reinstall-package {LOADER}"
+    return (
+        f"poetry run pip uninstall --yes {LOADER} && poetry install"
+        if locking
+        else repair_command()
+    )
+
+
+def surroundings() -> Iterator[Finding]:
+    locking = project.current()
+    if locking and locking.tool == "uv" and "+uncached" in project.loader_version():
+        yield Finding(
+            "loader",
+            "problem",
+            f"the bare name {LOADER} never settles in a uv project: each `uv run` installs it "
+            "again, and a Python that starts meanwhile has no hook",
+            locking.repair_command,
+        )
+    if "JPY_PARENT_PID" in os.environ:
+        text = "a notebook's kernel that started before the install has no hook"
+        yield Finding("loader", "note", text, "in that kernel, run: import ds_prebuilt_ops")
+
+
 def fit(wheel: InstalledWheel, here: Environment) -> Finding:
     target, version = wheel.manifest.target, wheel.manifest.version
     for name, package, wanted in (
@@ -46,9 +77,10 @@ def fit(wheel: InstalledWheel, here: Environment) -> Finding:
             return Finding(
                 "wheel", "problem", f"{name} is not installed", f"install {name} {wanted}"
             )
-    found = differences(target, here)
+    found = sources.wheel_differences(wheel.manifest, here)
     if found:
-        return Finding("wheel", "problem", "; ".join(map(str, found)), REPAIR_COMMAND)
+        fix = BUILD_COMMAND if "sources" in found[0].what else repair_command()
+        return Finding("wheel", "problem", "; ".join(map(str, found)), fix)
     return Finding("wheel", "ok", f"{version} fits {describe(here)}")
 
 
@@ -56,9 +88,25 @@ def files(wheel: InstalledWheel) -> Finding:
     damaged = wheel.damaged_files()
     if damaged:
         return Finding(
-            "files", "problem", f"damaged or missing: {', '.join(damaged)}", REPAIR_COMMAND
+            "files", "problem", f"damaged or missing: {', '.join(damaged)}", repair_command()
         )
     return Finding("files", "ok", f"all {len(wheel.manifest.hashes)} match their hashes")
+
+
+def op_sources(wheel: InstalledWheel, here: Environment) -> Iterator[Finding]:
+    refused: dict[str, list[str]] = {}
+    for op in wheel.manifest.ops:
+        if changed := sources.changed_file(op, here.deepspeed):
+            refused.setdefault(str(changed), []).append(op.name)
+    for path, names in refused.items():
+        text = f"{', '.join(dict.fromkeys(names))} will be refused: {path} differs from the wheel's"
+        yield Finding("sources", "problem", text, BUILD_COMMAND)
+    wanted, folder = wheel.manifest.builders_fingerprint, here.deepspeed and here.deepspeed.folder
+    if wanted and folder and builders_fingerprint(folder / "ops/op_builder") != wanted:
+        text = (
+            "this DeepSpeed's op_builder was changed, and the wheel has the unchanged one's flags"
+        )
+        yield Finding("sources", "note", text)
 
 
 def ops(wheel: InstalledWheel) -> Iterator[Finding]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-import hashlib
 import importlib.util
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,9 @@ from types import ModuleType
 
 from ..errors import OpUnavailableError
 from ..spec.manifest import Manifest, Op
-from ..spec.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH, REPAIR_COMMAND
+from ..spec.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH
+from ..spec.project import repair_command
+from .sources import has_hash
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class InstalledWheel:
         try:
             module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
+            # Some modules put themselves there. Python empties those at exit, before the
+            # optimizers' destructors have called them.
+            if sys.modules.get(module_name) is module:
+                del sys.modules[module_name]
         except ImportError as error:
             raise _damaged(error) from error
         return module
@@ -62,18 +68,16 @@ class InstalledWheel:
         return self.root / name
 
     def _is_intact(self, name: str) -> bool:
-        try:
-            found = hashlib.sha256((self.root / name).read_bytes()).hexdigest()
-        except OSError:
-            return False
-        return found == self.manifest.hashes.get(name, found)
+        hashes = self.manifest.hashes
+        return name not in hashes or has_hash(self.root / name, hashes[name])
 
 
 def find() -> InstalledWheel:
     spec = importlib.util.find_spec(BINARY_PACKAGE)
     if spec is None or spec.origin is None:
         raise OpUnavailableError(
-            f"No binary wheel ({BINARY}) is installed. Install the one that fits: {REPAIR_COMMAND}"
+            f"No binary wheel ({BINARY}) is installed. Install the one that fits: "
+            f"{repair_command()}"
         )
     root = Path(spec.origin).parent.parent
     try:
@@ -84,5 +88,5 @@ def find() -> InstalledWheel:
 
 def _damaged(error: Exception | str) -> OpUnavailableError:
     return OpUnavailableError(
-        f"A file of {BINARY} does not load: {error}\nInstall it again: {REPAIR_COMMAND}"
+        f"A file of {BINARY} does not load: {error}\nInstall it again: {repair_command()}"
     )

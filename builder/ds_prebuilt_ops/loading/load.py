@@ -3,34 +3,42 @@
 from __future__ import annotations
 
 import functools
-import sys
 from types import ModuleType
 
 from ..errors import OpUnavailableError
 from ..spec import advice, environment
-from ..spec.fit import differences
 from ..spec.manifest import Op
 from ..spec.names import BUILD_COMMAND, REPAIR_COMMAND
-from . import gpu, installed
+from ..spec.project import repair_command
+from . import gpu, installed, sources, turns
 from .installed import InstalledWheel
 
 _loaded: dict[str, ModuleType] = {}
+_environment = functools.cache(environment.current)
 
 
 @functools.cache
 def fitting_wheel() -> InstalledWheel:
     """Return the installed wheel, provided that it fits the installed torch and DeepSpeed."""
     wheel = installed.find()
-    found = differences(wheel.manifest.target, environment.current())
+    found = sources.wheel_differences(wheel.manifest, _environment())
     if found:
         listed = "".join(f"\n  - {difference}" for difference in found)
         raise OpUnavailableError(
             f"The installed wheel, {wheel.manifest.version}, was built for another environment:"
-            f"{listed}\nInstall the one that fits: {REPAIR_COMMAND}\n"
-            "(add --index-url URL unless your installer's settings name the index)\n"
-            f"Or, with no index, build it: {BUILD_COMMAND}"
+            f"{listed}\n{_fix(found[0].what)}"
         )
     return wheel
+
+
+def _fix(what_differs: str) -> str:
+    if "sources" in what_differs:
+        return f"Build one from these sources: {BUILD_COMMAND}"
+    text = f"Install the one that fits: {repair_command()}"
+    if repair_command() == REPAIR_COMMAND:
+        text += "\n(add --index-url URL unless your installer's settings name the index)"
+        text += f"\nOr, with no index, build it: {BUILD_COMMAND}"
+    return text
 
 
 def choose(name: str, builder: str) -> tuple[Op, str]:
@@ -60,12 +68,21 @@ def choose(name: str, builder: str) -> tuple[Op, str]:
 
 
 def load(name: str, builder: str) -> ModuleType:
-    if builder not in _loaded:
-        op, instruction_set = choose(name, builder)
-        _check_gpu(op)
-        _loaded[builder] = fitting_wheel().open(op, instruction_set)
-        sys.modules[op.module] = _loaded[builder]
-    return _loaded[builder]
+    with turns.LOCK:
+        if builder not in _loaded:
+            op, instruction_set = choose(name, builder)
+            _check_sources(op)
+            _check_gpu(op)
+            _loaded[builder] = fitting_wheel().open(op, instruction_set)
+        return _loaded[builder]
+
+
+def _check_sources(op: Op) -> None:
+    if changed := sources.changed_file(op, _environment().deepspeed):
+        raise OpUnavailableError(
+            f"{changed} is not the file that the wheel's {op.name} was compiled from, so that "
+            f"would compute something else. Build it from your sources: {BUILD_COMMAND}"
+        )
 
 
 def _check_gpu(op: Op) -> None:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import contextlib
 import importlib
 import re
+import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -21,6 +23,7 @@ PATCHES = {
     "cpu_vendor": r"deepspeed\.ops\.(adam\.cpu_adam|lion\.cpu_lion)",
     "cuda_check": r"deepspeed",
     "installed_ops": r"deepspeed\.git_version_info",
+    "op_modules": r"deepspeed\.git_version_info",
     "torch_compile": r"deepspeed\.(runtime\.compiler|utils\.torch)",
     "torchscript": r"deepspeed\..*\.(sharded_moe|mics_utils|fpdt_layer)",
     "triton_driver": r"deepspeed\..*triton.*",
@@ -49,9 +52,23 @@ class PatchingLoader:
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
         module.__spec__.loader = module.__loader__ = self._stock
-        with contextlib.ExitStack() as patches:
-            for name, pattern in PATCHES.items():
-                if mode() != "off" and re.fullmatch(pattern, module.__name__):
-                    patch = importlib.import_module(f".{name}", __name__).patch
-                    patches.enter_context(patch(module))
+        with _patching(module):
             self._stock.exec_module(module)
+
+
+def catch_up() -> None:
+    """Patch the modules that were imported before the hook was there."""
+    for name, module in list(sys.modules.items()):
+        if concern(name) and module.__name__ == name:
+            with _patching(module):
+                pass
+
+
+@contextlib.contextmanager
+def _patching(module: ModuleType) -> Iterator[None]:
+    with contextlib.ExitStack() as patches:
+        for name, pattern in PATCHES.items():
+            if mode() != "off" and re.fullmatch(pattern, module.__name__):
+                patch = importlib.import_module(f".{name}", __name__).patch
+                patches.enter_context(patch(module))
+        yield

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any, Callable
 
+from ..loading import turns
+
 _VENDOR = "vendor_id_raw"
 _QUERY = "get_cpu_info"
 
@@ -45,7 +47,7 @@ def answer_quickly(module: ModuleType) -> None:
 def _wrap(stock: Callable[..., None], module: ModuleType) -> Callable[..., None]:
     @functools.wraps(stock)
     def init(*args: Any, **kwargs: Any) -> None:
-        with contextlib.ExitStack() as undo:
+        with turns.LOCK, contextlib.ExitStack() as undo:
             with contextlib.suppress(ImportError):
                 __import__("cpuinfo")
             # Releases import the function either with the module or in the constructor.

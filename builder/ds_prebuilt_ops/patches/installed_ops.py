@@ -19,19 +19,19 @@ NATIVE: set[str] = set()
 @contextlib.contextmanager
 def patch(module: ModuleType) -> Iterator[None]:
     yield
-    accelerator, table = _accelerator(), getattr(module, "installed_ops", {})
-    if getattr(module, "accelerator_name", accelerator) == accelerator:
+    current, table = accelerator(), getattr(module, "installed_ops", {})
+    if getattr(module, "accelerator_name", current) == current:
         NATIVE.update(name for name, built in table.items() if built)
     try:
         ops = load.fitting_wheel().manifest.ops
     except PrebuiltOpsError:
         return  # Loading an op will say why. Importing DeepSpeed must still work.
-    CLAIMED.update({op.name for op in ops if accelerator in op.accelerators} - NATIVE)
+    CLAIMED.update({op.name for op in ops if current in op.accelerators} - NATIVE)
     table.update({name: name in CLAIMED | NATIVE for name in {*table, *CLAIMED}})
-    vars(module)["accelerator_name"] = accelerator
+    vars(module)["accelerator_name"] = current
 
 
-def _accelerator() -> str:
+def accelerator() -> str:
     module = sys.modules.get("deepspeed.accelerator")
     # DeepSpeed had only CUDA before it had accelerators.
     return str(module.get_accelerator()._name) if module else "cuda"

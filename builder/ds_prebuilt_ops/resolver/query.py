@@ -45,6 +45,8 @@ class Resolution:
     """Every other wheel, with the reason."""
     problem: str
     """Why nothing was chosen, and what to do."""
+    is_loader_offered: bool = True
+    warnings: tuple[str, ...] = ()
 
     @property
     def pins(self) -> list[str]:
@@ -55,10 +57,10 @@ def resolve(
     settings: Settings, environment: Environment, revision: int | None = None
 ) -> Resolution:
     """Choose the best wheel. Naming a revision admits a yanked one, as an exact pin does."""
-    offers = sorted(
-        _offers(settings), key=lambda offer: rank.preference(offer.candidate), reverse=True
-    )
-    chosen, loader, lost, misfits, passed_over = None, __version__, [], [], []
+    failures: list[Exception] = []
+    offers = _offers(settings, failures)
+    offers.sort(key=lambda offer: rank.preference(offer.candidate), reverse=True)
+    chosen, needs, loaders, lost, misfits, passed_over = None, __version__, [], [], [], []
     for offer in offers:
         candidate = offer.candidate
         found = rank.misfit(candidate, environment)
@@ -68,7 +70,7 @@ def resolve(
             candidate, needs = read_details(settings.client, offer)
             found = rank.misfit(candidate, environment)
             if not found:
-                chosen, loader = offer, _loader(settings, needs)
+                chosen, loaders = offer, _loaders(settings, needs)
                 continue
         if found:
             misfits.append(candidate)
@@ -86,7 +88,9 @@ def resolve(
         )
     elif chosen is None:
         problem = rank.explain_no_fit(misfits, environment)
-    return Resolution(environment, chosen, loader, lost, problem)
+    loader = max(loaders or [__version__, needs], key=numbers)
+    warnings = tuple(f"passed over an index. {failure}" for failure in failures)
+    return Resolution(environment, chosen, loader, lost, problem, bool(loaders), warnings)
 
 
 def offer_of(link: Link) -> Offer | None:
@@ -132,23 +136,31 @@ def _metadata_of(wheel: bytes) -> bytes:
         )
 
 
-def _links(settings: Settings, project: str) -> list[Link]:
-    client = settings.client
-    links = [link for index in settings.indexes for link in client.project(index, project)]
-    return links + [link for location in settings.find_links for link in client.links(location)]
+def _links(settings: Settings, project: str, failures: list[Exception] | None = None) -> list[Link]:
+    """As pip and uv do, pass over a place that is down or refuses."""
+    client, links = settings.client, []
+    pages = [f"{index.rstrip('/')}/{project}/" for index in settings.indexes]
+    for page in (*pages, *settings.find_links):
+        try:
+            links += client.links(page)
+        except IndexUnreadableError as error:
+            if failures is not None:
+                failures.append(error)
+    return links
 
 
-def _loader(settings: Settings, oldest: str) -> str:
-    """Return the newest loader that can be installed from there, or else the running one."""
+def _loaders(settings: Settings, oldest: str) -> list[str]:
+    """Return the versions of the plain loader that can be installed from there, and will do."""
     links = (link for link in _links(settings, LOADER) if link.yanked is None)
     offered = [match[1] for link in links if (match := _LOADER_WHEEL.fullmatch(link.filename))]
-    usable = [version for version in offered if numbers(version) >= numbers(oldest)]
-    return max(usable or [__version__, oldest], key=numbers)
+    return [version for version in offered if numbers(version) >= numbers(oldest)]
 
 
-def _offers(settings: Settings) -> list[Offer]:
-    links = reversed(_links(settings, BINARY))
+def _offers(settings: Settings, failures: list[Exception]) -> list[Offer]:
+    links = reversed(_links(settings, BINARY, failures))
     offers = {link.filename: offer for link in links if (offer := offer_of(link))}
+    if not offers and failures:
+        raise IndexUnreadableError("\n".join(map(str, failures)))
     if not offers:
         places = ", ".join(map(redact, [*settings.indexes, *settings.find_links]))
         looked = f"No {BINARY} wheel is at {places}." if places else "No index is set."

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import shutil
 import subprocess
 from typing import Callable
 
 from .. import __version__
 from ..errors import PrebuiltOpsError
-from ..loading import installed
-from ..spec.names import numbers
+from ..loading import installed, startup
+from ..spec import project
+from ..spec.environment import package_folder
+from ..spec.names import BINARY_PACKAGE, LOADER, numbers
 from ..spec.urls import redact
 from .installers import Installer
 from .query import Resolution
@@ -25,13 +29,47 @@ def install(
     if resolution.chosen is None:
         raise PrebuiltOpsError(resolution.problem)
     loader, binary = resolution.pins
-    pins = [loader] if numbers(resolution.loader) > numbers(__version__) else []
-    pins += [] if _is_in_place(resolution) else [binary]
-    if not pins:
+    pins = [] if _is_in_place(resolution) else [binary]
+    pins = [loader] * _needs_loader(resolution, bool(pins)) + pins
+    if pins:
+        _run(installer, pins, index_url, on_line)
+    _check_outcome(resolution)
+    return bool(pins)
+
+
+def _needs_loader(resolution: Resolution, changes_binary: bool) -> bool:
+    if not startup.is_in_site_packages():  # pip would replace that folder's whole bin/.
         return False
+    offered, running = numbers(resolution.loader), numbers(__version__)
+    # A selector's version stands for the wheels of its day, so a freeze with it would not replay.
+    is_selector = ".post" in project.loader_version()
+    is_due = not startup.has_pth_file() or (is_selector and changes_binary)
+    return offered > running or (offered == running and resolution.is_loader_offered and is_due)
+
+
+def _check_outcome(resolution: Resolution) -> None:
+    importlib.invalidate_caches()
+    if startup.is_in_site_packages() and not startup.has_pth_file():
+        raise PrebuiltOpsError(
+            f"The loader's start-up file is gone from {project.SITE}, and no index offers this "
+            f"loader. Install it again: pip install --force-reinstall --no-deps {LOADER}"
+        )
+    if not _is_in_place(resolution):
+        folder = package_folder(BINARY_PACKAGE)
+        raise PrebuiltOpsError(
+            f"The wheel was installed, but Python finds {folder or 'no wheel'} in its place. "
+            "Remove that folder, or take its parent off PYTHONPATH."
+        )
+
+
+def _run(
+    installer: Installer, pins: list[str], index_url: str | None, on_line: Callable[[str], None]
+) -> None:
+    folder = [] if startup.is_in_site_packages() else ["--upgrade", "--target", str(project.SITE)]
+    earlier = set(project.SITE.glob(f"{BINARY_PACKAGE}-*.dist-info"))
     variables = {**os.environ, **(installer.index_variables(index_url) if index_url else {})}
     with subprocess.Popen(
-        [*installer.command(), *pins],
+        [*installer.command(), *folder, *pins],
         env=variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -42,9 +80,11 @@ def install(
             on_line(redact(line.rstrip()))
     if process.returncode:
         raise PrebuiltOpsError(
-            f"{installer.name} could not install {binary}. Its message is above."
+            f"{installer.name} could not install {pins[-1]}. Its message is above."
         )
-    return True
+    if set(project.SITE.glob(f"{BINARY_PACKAGE}-*.dist-info")) > earlier:
+        for stale in earlier:  # With --target, pip leaves the record of what it has replaced.
+            shutil.rmtree(stale)
 
 
 def _is_in_place(resolution: Resolution) -> bool:

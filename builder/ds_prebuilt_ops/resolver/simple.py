@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import json
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,6 +14,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from ..errors import IndexUnreadableError
 from ..spec.urls import redact
+from . import logins
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 
@@ -45,6 +44,8 @@ class Client:
     use_keyring: bool = False
     logins: dict[str, str] = field(default_factory=dict)
     """``user:password`` by host and port. A host gets only its own."""
+    downgraded: set[str] = field(default_factory=set)
+    """The hosts to which a redirect led from https to http. They get no login in the clear."""
 
     def project(self, index: str, name: str) -> list[Link]:
         """Return a project's files; none if the index does not know it."""
@@ -93,34 +94,26 @@ class Client:
     def authorization(self, host: str) -> str | None:
         login = self.logins.get(host)
         if login is None or ":" not in login:
-            login = _from_netrc(host, login) or self._from_keyring(host, login) or login
+            login = logins.from_netrc(host, login) or login
         if login is None:
             return None
-        self.logins[host] = login = login if ":" in login else f"{login}:"
-        return "Basic " + base64.b64encode(login.encode()).decode()
+        self.logins[host] = login
+        return (
+            "Basic " + base64.b64encode((login if ":" in login else f"{login}:").encode()).decode()
+        )
 
-    def _from_keyring(self, host: str, user: str | None) -> str | None:
-        if not (self.use_keyring and user):
-            return None
-        import subprocess
-
-        with contextlib.suppress(OSError, subprocess.CalledProcessError):
-            answer = subprocess.run(
-                ["keyring", "get", host, user], capture_output=True, text=True, check=True
-            )
-            return f"{user}:{answer.stdout.rstrip(os.linesep)}"
-        return None
-
-
-def _from_netrc(host: str, user: str | None) -> str | None:
-    import netrc
-
-    with contextlib.suppress(OSError, netrc.NetrcParseError):
-        path = os.environ.get("NETRC") or os.path.expanduser("~/.netrc")
-        entry = netrc.netrc(path).authenticators(urlsplit(f"//{host}").hostname or host)
-        if entry and user in (None, entry[0]):
-            return f"{entry[0]}:{entry[2]}"
-    return None
+    def find_login(self, url: str) -> bool:
+        """Ask the keyring, after a 401. Return whether there is a new login to try."""
+        host = urlsplit(url).netloc
+        user, colon, _ = self.logins.get(host, "").partition(":")
+        if not self.use_keyring or colon:
+            return False
+        index = url.rstrip("/").rpartition("/")[0]
+        for service in (f"{index}/", index, host):
+            if login := logins.from_keyring(service, user or None):
+                self.logins[host] = login
+                return True
+        return False
 
 
 def _local_path(location: str) -> Path | None:

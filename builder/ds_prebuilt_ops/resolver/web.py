@@ -27,8 +27,11 @@ class Connection(Protocol):
     trusted_hosts: list[str]
     proxy: str | None
     timeout: float
+    downgraded: set[str]
 
     def authorization(self, host: str) -> str | None: ...
+
+    def find_login(self, url: str) -> bool: ...
 
 
 def get(client: Connection, url: str, accept: str) -> tuple[str, bytes] | None:
@@ -43,7 +46,16 @@ def get(client: Connection, url: str, accept: str) -> tuple[str, bytes] | None:
             if error.code == 404:
                 return None
             if error.code in _REDIRECTS and location.startswith(("http://", "https://")):
+                if url.startswith("https:") and location.startswith("http:"):
+                    client.downgraded.add(urlsplit(location).netloc)
                 url = location
+            elif error.code == 401 and _is_downgraded(client, url):
+                raise IndexUnreadableError(
+                    f"The index redirects from https to {redact(url)}, where a login would travel "
+                    "in the clear. Ask its owner to redirect to https."
+                ) from None
+            elif error.code == 401 and client.find_login(url):
+                continue
             elif error.code in _PASSING and pauses:
                 time.sleep(pauses.pop(0))
             else:
@@ -54,6 +66,10 @@ def get(client: Connection, url: str, accept: str) -> tuple[str, bytes] | None:
                 "Check the URL, the network and your installer's certificate settings."
             ) from None
     raise IndexUnreadableError(f"{redact(url)} redirects without end. Check the index URL.")
+
+
+def _is_downgraded(client: Connection, url: str) -> bool:
+    return url.startswith("http:") and urlsplit(url).netloc in client.downgraded
 
 
 def _refusal(url: str, status: int) -> IndexUnreadableError:
@@ -85,7 +101,7 @@ def _open(client: Connection, url: str, accept: str) -> Any:
         opener.add_handler(urllib.request.HTTPSHandler(context=_tls(client, trusted)))
     request = urllib.request.Request(url, headers={"Accept": accept})
     authorization = client.authorization(parts.netloc)
-    if authorization:
+    if authorization and not _is_downgraded(client, url):
         request.add_header("Authorization", authorization)
     return opener.open(request, timeout=client.timeout)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from .. import __version__
 from ..resolver.rank import NoFitError
 from ..spec import distribution
-from ..spec.names import LOADER, REPAIR_COMMAND
+from ..spec.names import LOADER, LOCKED, REPAIR_COMMAND
 from ..spec.wheelfile import dist_info
 from . import catalog, destination
 from .requirements import requirements
@@ -26,8 +26,13 @@ _UNSEEN = f"""\
 Nothing was changed. Install the loader alone, and let it choose from inside the environment:
   pip install {LOADER}=={__version__}
   {REPAIR_COMMAND}
-For a lock file, use the exact pin that this prints:
+In a project with a lock file, name {LOCKED} instead. Or use the exact pin
+that this prints:
   {LOADER} resolve"""
+
+_IF_MOVING = f"""
+That is for the versions that are installed now. If this command also changes them, pin both
+and name {LOCKED} in the place of {LOADER}."""
 
 _EXHAUSTED = f"""\
 No prebuilt wheel goes with the torch and DeepSpeed that this command would install.
@@ -46,7 +51,7 @@ def prepare_metadata_for_build_wheel(
     try:
         chosen = requirements(_catalog().wheels, target)
     except NoFitError as error:
-        sys.exit(str(error))
+        sys.exit(f"{error}{_IF_MOVING}")
     folder = Path(metadata_directory, dist_info(LOADER, _version()))
     folder.mkdir()
     (folder / "METADATA").write_bytes(distribution.metadata(_version(), chosen))

@@ -8,7 +8,8 @@ import shlex
 from .environment import Environment
 from .fit import public
 from .manifest import Manifest
-from .names import BUILD_COMMAND, PERSONAL, REBUILD, numbers
+from .names import BUILD_COMMAND, PERSONAL, REBUILD, REPAIR_COMMAND, numbers
+from .project import repair_command
 
 _MACHINES = ("x86_64", "aarch64")
 
@@ -50,4 +51,7 @@ def for_more(manifest: Manifest, key: str, value: str) -> str:
     own = f"Run: {BUILD_COMMAND} --{key.replace('_', '-')} {value}"
     if manifest.revision == PERSONAL or manifest.target.torch_fingerprint:
         return own
-    return f"{own}\nOr for a team's index: Add {value} to `{key}` in the matrix, {REBUILD}"
+    rebuild = REBUILD.replace(REPAIR_COMMAND, repair_command())
+    teams = f"Add {value} to `{key}` in the matrix, {rebuild}"
+    # In a project that locks, the next sync would undo an install.
+    return f"{own}\nOr for a team's index: {teams}" if rebuild == REBUILD else teams

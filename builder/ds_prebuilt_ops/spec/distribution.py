@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from .names import LOADER
+from .names import BINARY, LOADER, LOCKED
 from .wheelfile import dist_info, write_wheel
 
 REQUIRES_PYTHON = ">=3.9"
@@ -15,10 +15,10 @@ _HOOK = f"import {_PACKAGE}; {_PACKAGE}.hook()\n"
 _ENTRY_POINTS = f"[console_scripts]\n{LOADER} = {_PACKAGE}.cli:main\n"
 
 
-def metadata(version: str, requirements: Iterable[str] = ()) -> bytes:
+def metadata(version: str, requirements: Iterable[str] = (), name: str = LOADER) -> bytes:
     lines = [
         "Metadata-Version: 2.1",
-        f"Name: {LOADER}",
+        f"Name: {name}",
         f"Version: {version}",
         "Summary: Prebuilt DeepSpeed ops, so that nothing compiles at run time",
         "License: Apache-2.0",
@@ -44,3 +44,11 @@ def write_loader_wheel(folder: Path, version: str) -> Path:
     files[f"{info}/entry_points.txt"] = _ENTRY_POINTS.encode()
     files[f"{_PACKAGE}.pth"] = _HOOK.encode()
     return write_wheel(folder, LOADER, version, "py3-none-any", files)
+
+
+def write_locked_wheel(folder: Path, version: str) -> Path:
+    """A wheel with no code, through which a solver chooses the binary from a project's pins."""
+    # In this order, so that torch and DeepSpeed are settled first and the binary follows them.
+    needs = ["torch", "deepspeed", f"{LOADER}=={version}", f"{BINARY}[deepspeed,torch]"]
+    files = {f"{dist_info(LOCKED, version)}/METADATA": metadata(version, needs, LOCKED)}
+    return write_wheel(folder, LOCKED, version, "py3-none-any", files)

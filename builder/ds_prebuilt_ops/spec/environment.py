@@ -155,6 +155,11 @@ def op_source_fingerprint(csrc: Path, package: Path) -> str:
     return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
+def builders_fingerprint(op_builder: Path) -> str:
+    paths = op_builder.rglob("*.py")
+    return _hash_files(op_builder, (path.relative_to(op_builder).as_posix() for path in paths))
+
+
 def _hash_files(folder: Path, names: Iterable[str]) -> str:
     digest = hashlib.sha256()
     for name in sorted(names):

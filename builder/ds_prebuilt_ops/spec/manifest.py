@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 from .. import __version__
 from ..errors import ManifestError
 from .fit import Target
-from .names import LOADER, REPAIR_COMMAND, BinaryVersion, numbers
+from .names import LOADER, BinaryVersion, numbers
+from .project import repair_command
 
 FORMAT = 1
 BASELINE = "baseline"
@@ -35,6 +36,8 @@ class Op:
     """Instruction set to path in the wheel."""
     cpu_jobs_only: bool = False
     """Set when it was built without the CUDA code that it needs in a job with a GPU."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each file that it was compiled from, by its path in DeepSpeed's package."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class Manifest:
     inputs: dict[str, Any]
     """What the factory compares to tell whether a published cell is still the same."""
     triton: TritonHelper | None = None
+    builders_fingerprint: str | None = None
+    """Of the ``op_builder`` package that chose the ops' flags."""
 
     @property
     def target(self) -> Target:
@@ -105,7 +110,7 @@ class Manifest:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise ManifestError(
                 f"The wheel's manifest is damaged ({type(error).__name__}: {error}).",
-                f"Install the wheel again: {REPAIR_COMMAND}",
+                f"Install the wheel again: {repair_command()}",
             ) from error
 
 
@@ -113,11 +118,11 @@ def _check(manifest: Manifest) -> None:
     kinds = {"str": str, "int": int, "bool": bool, "list": list, "dict": dict}
     parts: list[Any] = [manifest, manifest.target, *manifest.ops, *filter(None, [manifest.triton])]
     for part in parts:
-        for field in fields(part):
-            annotation, value = str(field.type), getattr(part, field.name)
+        for member in fields(part):
+            annotation, value = str(member.type), getattr(part, member.name)
             kind = kinds.get(annotation.partition("[")[0].partition(" ")[0], object)
             if not (isinstance(value, kind) or (value is None and annotation.endswith("None"))):
-                raise TypeError(f"{field.name} is not of type {annotation}")
+                raise TypeError(f"{member.name} is not of type {annotation}")
     target = manifest.target
     for word in (
         target.deepspeed,
@@ -129,7 +134,8 @@ def _check(manifest: Manifest) -> None:
     ):
         if not re.fullmatch(r"\w[\w.]*", word, re.ASCII):
             raise ValueError(f"{word!r} is not a version or a name")
-    for path in (*manifest.files, *manifest.hashes):
+    sources = (path for op in manifest.ops for path in op.sources)
+    for path in (*manifest.files, *manifest.hashes, *sources):
         if leaves_its_folder(path):
             raise ValueError(f"{path} is outside the wheel")
 
@@ -146,5 +152,5 @@ def version_of(target: Target, revision: int) -> BinaryVersion:
 
 def from_fields(kind: type[_T], data: dict[str, Any]) -> _T:
     """Make a dataclass from JSON. Unknown keys are ignored, so a format can gain fields."""
-    known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    known = {member.name for member in fields(kind)}  # type: ignore[arg-type]
     return kind(**{key: value for key, value in data.items() if key in known})

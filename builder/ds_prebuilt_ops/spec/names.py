@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from .flavour import CPU, Flavour
 
 LOADER = "ds-prebuilt-ops"
+LOCKED = "ds-prebuilt-ops-locked"
 BINARY = "ds-prebuilt-ops-bin"
 BINARY_PACKAGE = "ds_prebuilt_ops_bin"
 MANIFEST_PATH = f"{BINARY_PACKAGE}/manifest.json"

@@ -11,12 +11,13 @@ import typer
 from .. import pipeline, recipes
 from ..cache import Cache, digest
 from ..errors import InputError
-from ..index import open_index, open_static, printable
+from ..index import StaticIndex, open_index, open_static, printable
 from ..job import Job
 from ..verify import OpenWheel
 from . import display
 from .failures import attempt
 
+_LOCKED = "ds_prebuilt_ops_locked-"
 _ANY_INDEX = "DIR|s3://BUCKET/PREFIX|UPLOAD_URL"
 
 SimpleUrlOption = Annotated[
@@ -38,7 +39,7 @@ def publish(
     binaries = [
         path
         for path in wheels
-        if not path.name.startswith(("deepspeed-", "packaging-", "ds_prebuilt_ops-"))
+        if not path.name.startswith(("deepspeed-", "packaging-", "ds_prebuilt_ops-", _LOCKED))
     ]
     # The others come along anyway, so that `publish dist/packages/*.whl` works.
     opened = [OpenWheel.read(path) for path in binaries or wheels]
@@ -77,7 +78,14 @@ def reindex(
     simple_url: SimpleUrlOption = None,
 ) -> None:
     """Rebuild an index's pages from its wheels and the records beside them."""
-    open_index(_job("reindex", index), existing_index(index), simple_url).reindex()
+    opened = open_index(_job("reindex", index), existing_index(index), simple_url)
+    opened.reindex()
+    for record in opened.records().values() if isinstance(opened, StaticIndex) else ():
+        if not record.is_offered:
+            display.say(
+                f"warning: {record.filename} was never verified, so it is not offered. "
+                f"To verify it, run `opfactory publish` on it, with --to {printable(index)}"
+            )
     print(f"reindexed: {printable(index)}")
 
 

@@ -80,7 +80,9 @@ class Tile:
 
 def render(records: list[Record]) -> bytes:
     tiles: dict[tuple[str, ...], Tile] = {}
-    every = [Tile(record, record.binary) for record in records if record.binary]
+    every = [
+        Tile(record, record.binary) for record in records if record.binary and record.is_offered
+    ]
     for tile in sorted(every, key=lambda tile: (tile.record.yanked is None, tile.binary.revision)):
         tiles[tuple(tile.axes.values())] = tile
 

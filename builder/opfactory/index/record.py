@@ -65,6 +65,11 @@ class Record:
     """The reason, which may be empty, once it is yanked."""
     gpu_runs: list[GpuRun] = field(default_factory=list)
 
+    @property
+    def is_offered(self) -> bool:
+        """A binary wheel that was copied in by hand is on no page until it has been verified."""
+        return self.binary is None or bool(self.verified)
+
     def to_json(self) -> dict[str, Any]:
         # Not asdict(), whose deep copies take seconds on an index of thousands of wheels.
         binary = self.binary and {**vars(self.binary), "cell": vars(self.binary.target)}

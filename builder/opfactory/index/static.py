@@ -191,7 +191,7 @@ class StaticIndex:
         return [
             Candidate(record.binary.target, record.binary.revision)
             for record in self.records().values()
-            if record.binary and record.yanked is None
+            if record.binary and record.is_offered and record.yanked is None
         ]
 
     def _listed(self, records: Iterable[Record]) -> list[str]:
@@ -221,5 +221,5 @@ def _constant(data: bytes, _: bytes | None) -> bytes:
 def _for_project(
     render: Callable[[str, list[Record]], bytes], project: str, records: list[Record]
 ) -> bytes:
-    own = [record for record in records if record.project == project]
+    own = [record for record in records if record.project == project and record.is_offered]
     return render(project, selector.with_superseded_yanked(own))

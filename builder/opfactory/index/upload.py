@@ -42,7 +42,7 @@ class UploadIndex:
 
     def serves(self, project: str, version: str | None = None) -> bool:
         stem = f"{project.replace('-', '_')}-{version}"
-        if project == LOADER:
+        if project.startswith(LOADER):
             return any(link.filename.startswith(f"{stem}-") for link in self._links(project))
         # What the server mirrors from PyPI counts: an upload would hide the other releases.
         return any(

@@ -59,7 +59,7 @@ def order_for(
 
 
 def _fits(manifest: Manifest, environment: Environment) -> bool:
-    """Stricter than the loader, which takes a release's version for its sources."""
+    """Stricter than the loader, which judges each op by its own sources."""
     assert environment.deepspeed
     is_same = manifest.target.deepspeed_fingerprint == environment.deepspeed.fingerprint
     return is_same and not differences(manifest.target, environment)

@@ -19,7 +19,7 @@ from . import flags, old_runtime, shortcuts
 from .extraction import Extension, SourceFile
 from .layout import NATIVE, PAYLOAD, RUNTIME, Layout
 from .object_cache import Keys
-from .sources import includes_torch, own_code
+from .sources import hashes, includes_torch, own_code
 
 CPU_PROBE = f"{BINARY_PACKAGE}/libcpu_probe.so"
 
@@ -85,6 +85,7 @@ class Graph:
             gpu_arch=flags.gpu_arch(extension),
             files=files,
             cpu_jobs_only=flags.lacks_its_gpu_half(extension, self._layout),
+            sources=hashes(extension, self._layout),
         )
 
     def _units(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from pathlib import Path
 
@@ -23,6 +24,17 @@ def own_files(source: SourceFile, extension: Extension, layout: Layout) -> dict[
             names = _INCLUDE.findall(texts[path])
             pending += [folder / name for name in names for folder in (path.parent, *folders)]
     return texts
+
+
+def hashes(extension: Extension, layout: Layout) -> dict[str, str]:
+    """Hash the op's own files, by the paths that they have in DeepSpeed's installed package."""
+    root, found = (layout.root / SOURCE).resolve(), {}
+    for path in {path for one in extension.sources for path in own_files(one, extension, layout)}:
+        name = path.relative_to(root).as_posix() if path.is_relative_to(root) else ""
+        if name.startswith(("csrc/", "deepspeed/")):
+            installed = re.sub("^csrc/", "ops/csrc/", name).removeprefix("deepspeed/")
+            found[installed] = hashlib.sha256(path.read_bytes()).hexdigest()
+    return found
 
 
 def own_code(source: SourceFile, extension: Extension, layout: Layout) -> str:

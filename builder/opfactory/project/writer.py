@@ -10,6 +10,7 @@ from typing import Any
 
 from ..cell import Cell
 from ..ds_prebuilt_ops.spec import wheelfile
+from ..ds_prebuilt_ops.spec.environment import builders_fingerprint
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH
@@ -84,6 +85,7 @@ def write(
         source_sha256=stack.source.sha256,
         inputs=inputs,
         triton=triton.build_helper(job, layout),
+        builders_fingerprint=builders_fingerprint(stack.source.tree / "op_builder"),
     )
     included = {spec.split()[0] for fix in fixes for spec in fix.packages}
     linked = {name for found in extensions for name in from_toolkit(found, layout)}

@@ -111,7 +111,7 @@ def publish(location, folder, *cells):
     for revision, changes in cells:
         axes = {"deepspeed": "0.20.3", "python": "3.11", "arch": "x86_64", **changes}
         wheel = standins.binary(folder, standins.target(**axes), revision)
-        index.add(wheel.name, wheel.read_bytes())
+        index.add(wheel.name, wheel.read_bytes(), standins.VERIFIED)
     index.refresh()
     return index
 

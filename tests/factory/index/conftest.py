@@ -23,8 +23,8 @@ def wheels(tmp_path):
 
 @pytest.fixture
 def binary(wheels):
-    def write(*cell, revision=1, **options):
-        return standins.binary(wheels, standins.target(*cell), revision, **options)
+    def write(*cell, revision=1, python=standins.PYTHON, **options):
+        return standins.binary(wheels, standins.target(*cell, python=python), revision, **options)
 
     return write
 

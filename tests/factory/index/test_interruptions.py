@@ -102,7 +102,7 @@ def test_the_root_page_waits_for_a_rival_s_project_page(folder, binary, wheels, 
     def rival_records_a_project_and_dies(store, path, change):
         if path == "simple/index.html":
             rival = open_static(folder.destination)
-            rival.add(wheel.name, wheel.read_bytes())
+            rival.add(wheel.name, wheel.read_bytes(), standins.VERIFIED)
             rival._gather(())
         update(store, path, change)
 

@@ -29,7 +29,7 @@ def served(tmp_path_factory):
     wheel = standins.binary(wheels, standins.target())
     index = open_static(folder.destination)
     for path in (wheel, standins.deepspeed(wheels, "0.20.2")):
-        index.add(path.name, path.read_bytes())
+        index.add(path.name, path.read_bytes(), standins.VERIFIED)
     index.refresh()
 
     class Upstream(BaseHTTPRequestHandler):

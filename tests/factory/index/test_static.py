@@ -243,7 +243,7 @@ def test_reindex_names_an_unreadable_wheel(folder, used, command):
 def test_a_version_that_a_shell_would_run_is_refused(folder, tmp_path):
     wheel = standins.package(tmp_path, BINARY, "1; echo oops", {})
     with pytest.raises(InputError, match="not a readable wheel"):
-        open_static(folder.destination).add(wheel.name, wheel.read_bytes())
+        open_static(folder.destination).add(wheel.name, wheel.read_bytes(), standins.VERIFIED)
 
 
 def test_an_index_of_a_newer_format_is_left_alone(folder, used, binary, command):

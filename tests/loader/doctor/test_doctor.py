@@ -1,9 +1,12 @@
+import hashlib
 import json
+from dataclasses import replace
 
 import pytest
 
-from opfactory.ds_prebuilt_ops.doctor.config import Config, needed_ops
-from support import standins
+from opfactory.ds_prebuilt_ops.spec.manifest import Manifest, TritonHelper
+from opfactory.ds_prebuilt_ops.spec.names import MANIFEST_PATH
+from support import standins, tools
 from support.standins import op, target
 
 OPS = [
@@ -68,7 +71,7 @@ def test_a_damaged_file_is_found_and_install_mends_it(environment, tmp_path):
 @pytest.mark.parametrize(
     ("capability", "expected"),
     [
-        ("10.0", ["only PTX, which the driver compiles from fused_adam -> add 10.0 to `gpu_arch`"]),
+        ("10.0", ["compiles from fused_adam -> Run: opfactory install --gpu-arch 10.0"]),
         ("12.0", ["only PTX, which the driver compiles from fused_adam", "compiles from torch"]),
         ("7.0", ["no code from fused_adam", "no code from torch -> install a torch built for 7.0"]),
     ],
@@ -78,25 +81,103 @@ def test_a_gpu_without_machine_code(environment, nvml, capability, expected):
         assert text in problem
 
 
-def test_a_lock_matters_only_where_something_would_compile(environment, tmp_path):
-    for name in ("cpu_adam", "quantizer"):
-        lock = tmp_path / "home/.cache/torch_extensions/py311_cu130" / name / "lock"
-        lock.parent.mkdir(parents=True)
-        lock.touch()
+def amend(environment, **changes):
+    path = environment.site / MANIFEST_PATH
+    path.write_text(replace(Manifest.loads(path.read_bytes()), **changes).dumps())
+
+
+def add_file(path, text=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def test_a_lock_matters_only_where_something_would_wait_for_it(environment, tmp_path):
+    cache = tmp_path / "home/.cache/torch_extensions"
+    own = cache / f"py{standins.PYTHON.replace('.', '')}_cu130"
+    add_file(environment.site / "deepspeed/ops/op_builder/q.py", 'NAME = "quantizer"')
+    for folder in (cache / "py38_cu117/other", own / "cpu_adam", own / "quantizer"):
+        lock = add_file(folder / "lock")
     assert problems(environment) == []
     (problem,) = problems(environment, env={"DS_PREBUILT_OPS": "fallback"})
     assert problem.endswith(f"rm {lock}")
-    assert (
-        "compiles cpu_adam, quantizer" in problems(environment, env={"DS_PREBUILT_OPS": "off"})[1]
-    )
+    stock = problems(environment, env={"DS_PREBUILT_OPS": "off"})
+    assert "compiles cpu_adam, quantizer" in stock[1]
+
+    add_file(tmp_path / "named/not_deepspeeds/lock")
+    named = {"TORCH_EXTENSIONS_DIR": tmp_path / "named"}
+    assert "compiles not_deepspeeds" in problems(environment, env=named)[0]
+    add_file(environment.site / "torch/utils/cpp_extension.py", "with FileLock(path):")
+    assert problems(environment, env=named) == []
 
 
-def test_triton_is_mentioned_when_it_is_installed(environment, tmp_path):
+def test_triton_is_a_problem_only_where_the_job_needs_a_compiler_that_is_missing(
+    environment, tmp_path
+):
     assert "Triton" not in environment.cli("doctor").stdout
-    environment.put(
-        standins.package(tmp_path, "triton", "3", {"triton/__init__.py": standins.IMPORT_TRAP})
+    add_file(environment.site / "triton/__init__.py", "raise SystemExit")
+    source = add_file(environment.site / "triton/backends/nvidia/driver.c", "// a helper")
+    settings = '{"expert_parallel": {"enabled": true}}'
+    config, bare = ["--config", add_file(tmp_path / "ds.json", settings)], {"PATH": tmp_path}
+    assert problems(environment, env=bare) == []
+    assert "lacks a C compiler" in problems(environment, *config, env=bare)[0]
+    assert problems(environment, *config, env={"CC": tools.need("true"), **headers(tmp_path)}) == []
+    add_file(environment.site / "torch/_native/ops/bmm/triton_impl.py")
+    assert "torch's own Triton ops will fail" in problems(environment, env=bare)[0]
+
+    amend(
+        environment, triton=TritonHelper("3", hashlib.sha256(source.read_bytes()).hexdigest(), "x")
     )
-    assert "Triton kernels still compile" in environment.cli("doctor").stdout
+    assert problems(environment, *config, env=bare) == []
+    add_file(source.with_suffix(".py"), "def make_launcher(): ...")
+    assert "a C launcher for each kernel" in problems(environment, *config, env=bare)[0]
+
+
+def headers(folder):
+    return {"CPATH": add_file(folder / "include/Python.h").parent}
+
+
+def test_a_third_partys_ops_for_another_torch(environment):
+    record = (
+        "version='0.20.2+cu121torch2.5'\ninstalled_ops={'cpu_adam': True, 'fused_lamb': %s}\n"
+        "torch_info={'version': '2.5', 'cuda_version': '12.1', 'nccl_version': '2.21'}\n"
+    )
+    path = add_file(environment.site / "deepspeed/git_version_info_installed.py", record % False)
+    assert "the prebuilt ones take their place" in " ".join(
+        environment.cli("doctor").stdout.split()
+    )
+    path.write_text(record % True)
+    (problem,) = problems(environment)
+    assert "for torch 2.5 with CUDA 12.1" in problem
+    assert "will fail: fused_lamb" in problem
+
+
+@pytest.mark.parametrize(("used", "status"), [(0, 0), (64, 1)])
+def test_the_shared_memory_of_a_default_container(environment, used, status):
+    amend(environment, ops=[op("deepspeed_shm_comm")])
+    script = (
+        "mount -t tmpfs -o size=64m none /dev/shm && "
+        f'head -c {used}M /dev/zero > /dev/shm/deepspeed_allreduce_buffer_0_x && exec "$@"'
+    )
+    private = [tools.need("unshare"), "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    doctor = [environment.python, "-m", "ds_prebuilt_ops", "doctor"]
+    report = environment.run(*private, *doctor, env={"DS_ACCELERATOR": "cpu"}, status=status).stdout
+    assert f"/dev/shm has {64 - used} MiB free" in report
+    assert "rm /dev/shm/deepspeed_allreduce_buffer_0_*" in report
+
+
+def test_changed_op_sources_under_the_releases_version(environment):
+    kernel = environment.site / "deepspeed/ops/csrc/adam.cpp"
+    kernel.write_text("// changed")
+    assert "op sources" in problems(environment)[0]  # Such a wheel has one hash for all its ops.
+
+    own = {"ops/csrc/adam.cpp": hashlib.sha256(standins.KERNEL).hexdigest()}
+    amend(environment, ops=[replace(OPS[0], sources=own)], builders_fingerprint="0")
+    expected = f"cpu_adam will be refused: {kernel} differs from the wheel's -> opfactory install"
+    assert problems(environment) == [expected]
+    kernel.write_bytes(standins.KERNEL)
+    add_file(kernel.with_name("lamb.cu"), "// another op's")
+    assert "note    sources this DeepSpeed's op_builder" in environment.cli("doctor").stdout
 
 
 def test_a_loader_whose_hook_does_not_run(environment):
@@ -112,44 +193,6 @@ def test_a_configs_ops_are_checked_against_the_wheel(environment, tmp_path):
         in environment.cli("doctor", "--config", config).stdout
     )
     config.write_text(json.dumps({"optimizer": {"type": "Lion"}}))
-    assert "add fused_lion to `ops`" in problems(environment, "--config", config)[0]
+    assert "Add fused_lion to `ops`" in problems(environment, "--config", config)[0]
     config.write_text("{")
     assert "Cannot read" in environment.cli("doctor", "--config", config, status=2).stderr
-
-
-@pytest.mark.parametrize(
-    ("config", "expected"),
-    [
-        ({}, ""),
-        (OFFLOAD, "cpu_adam"),
-        ({"optimizer": {"type": "Adam"}}, "fused_adam"),
-        ({"optimizer": {"type": "Adam", "params": {"torch_adam": True}}, **OFFLOAD}, ""),
-        ({"optimizer": {"type": "SGD"}, "zero_optimization": True}, ""),
-        ({"optimizer": {"type": "Adagrad"}, **OFFLOAD}, "cpu_adagrad"),
-        (
-            {
-                "zero_optimization": {**OFFLOAD["zero_optimization"], "reflow": {}},
-                "optimizer": {"type": "Lion"},
-            },
-            "reflow_cpu_lion",
-        ),
-        (
-            {"zero_optimization": {"offload_optimizer": {"device": "nvme"}}},
-            "cpu_adam async_io pin_memory",
-        ),
-        (
-            {"zero_optimization": {"offload_param": {"device": "nvme"}}, "aio": {"use_gds": True}},
-            "gds pin_memory",
-        ),
-        (
-            {
-                "zero_optimization": {"zero_quantized_weights": True},
-                "compile": {"deepcompile": True},
-            },
-            "quantizer dc",
-        ),
-        ({"checkpoint": {"writer": {}}}, "async_io utils pin_memory"),
-    ],
-)
-def test_which_ops_a_config_needs(config, expected):
-    assert list(needed_ops(Config(config), "0.20.3")) == expected.split()

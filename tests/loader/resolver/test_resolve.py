@@ -25,7 +25,7 @@ def index(tmp_path_factory):
     made.append(standins.binary(wheels, target("2.9.1", "12.8", python="3.9", arch="aarch64")))
     opened = open_static(str(root))
     for wheel in made:
-        opened.add(wheel.name, wheel.read_bytes())
+        opened.add(wheel.name, wheel.read_bytes(), standins.VERIFIED)
     opened.set_yanked([made[2].name], "slow")
     return root
 

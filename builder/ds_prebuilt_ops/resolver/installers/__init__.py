@@ -1,4 +1,4 @@
-"""pip and uv: which one manages this environment, its index settings, and how to call it."""
+"""Which of pip, uv and Poetry manages this environment, its settings, and how to call it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from ...spec import project
 from .interface import Installer, Settings
 
 __all__ = ["Installer", "Settings", "detect"]
@@ -14,10 +15,12 @@ __all__ = ["Installer", "Settings", "detect"]
 
 def detect() -> Installer:
     """Return the installer that put this package here, if it is still there, else the other."""
-    site = Path(__file__).parents[3]
-    records = [*site.glob("ds_prebuilt_ops-*.dist-info/INSTALLER")]
-    by_uv = any(record.read_text().strip() == "uv" for record in records)
-    if by_uv or importlib.util.find_spec("pip") is None:
+    locking = project.current()
+    if locking and locking.tool == "poetry":
+        from .poetry import Poetry
+
+        return Poetry(locking.lock.parent)
+    if project.installer() == "uv" or importlib.util.find_spec("pip") is None:
         program = shutil.which("uv", path=str(Path(sys.executable).parent)) or shutil.which("uv")
         if program:
             from .uv import Uv
@@ -25,4 +28,4 @@ def detect() -> Installer:
             return Uv(program)
     from .pip import Pip
 
-    return Pip(site)
+    return Pip(project.SITE)

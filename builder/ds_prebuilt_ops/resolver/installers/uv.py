@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import os
 import re
 import sys
@@ -12,8 +10,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...errors import UsageError
+from ...spec.names import LOADER
 from ..simple import Client
+from . import toml
 from .interface import Settings
 
 
@@ -40,6 +39,15 @@ class Uv:
             use_keyring=setting("keyring-provider", "UV_KEYRING_PROVIDER")[:1] == ["subprocess"],
         )
         entries = [_entry(value) for value in setting("index", "UV_DEFAULT_INDEX", "UV_INDEX")]
+        # An explicit index serves only the packages that the project assigns to it.
+        assigned = {
+            source.get("index")
+            for file in files
+            for name, sources in file.get("sources", {}).items()
+            for source in (sources if isinstance(sources, list) else [sources])
+            if name.replace("_", "-").startswith(LOADER)
+        }
+        entries = [one for one in entries if not one.get("explicit") or one.get("name") in assigned]
         for entry in entries:
             _add_login(client, entry)
         indexes = [entry["url"] for entry in entries if entry.get("format") != "flat"]
@@ -93,24 +101,11 @@ def _tables() -> Iterator[dict[str, Any]]:
 
 def _read(path: Path) -> dict[str, Any] | None:
     try:
-        text = path.read_text(encoding="utf-8")
+        text = path.read_text(encoding="utf-8-sig")
     except OSError:
         return None
     in_pyproject = path.name == "pyproject.toml"
     if in_pyproject and "tool.uv" not in text:
         return None
-    try:
-        table: dict[str, Any] = _toml(path).loads(text)
-    except ValueError:
-        raise UsageError(f"uv's settings in {path} are malformed. Correct that file.") from None
+    table = toml.loads(text, path, "uv")
     return table.get("tool", {}).get("uv") if in_pyproject else table
-
-
-def _toml(path: Path) -> Any:
-    for name in ("tomllib", "tomli", "pip._vendor.tomli"):
-        with contextlib.suppress(ImportError):
-            return importlib.import_module(name)
-    raise UsageError(
-        f"Before Python 3.11, reading {path} needs tomli. Install it, or set UV_NO_CONFIG=1 "
-        "and name the index with --index-url."
-    )

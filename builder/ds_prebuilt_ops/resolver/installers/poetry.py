@@ -1,0 +1,65 @@
+"""Poetry, whose indexes are the sources in the project's pyproject.toml."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ...spec.project import SITE
+from ..logins import from_keyring
+from . import toml
+from .interface import Settings
+from .pip import Pip
+
+
+class Poetry(Pip):
+    """Changing the project is left to its owner, so an install goes through pip."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(SITE)
+        path = folder / "pyproject.toml"
+        text = path.read_text(encoding="utf-8-sig") if path.is_file() else ""
+        sources = (
+            toml.loads(text, path, "Poetry").get("tool", {}).get("poetry", {}).get("source", [])
+        )
+        self.sources = {one["name"]: one["url"] for one in sources if "url" in one}
+
+    def settings(self) -> Settings:
+        pips = super().settings()
+        for name, url in self.sources.items():
+            if login := next(_logins(name), None):
+                pips.client.logins[urlsplit(url).netloc] = login
+        return replace(pips, indexes=[*self.sources.values(), *pips.indexes])
+
+    def source_of(self, page: str) -> str | None:
+        """Name the source that a page is on."""
+        path = urlsplit(page).hostname, urlsplit(page).path
+        for name, url in self.sources.items():
+            parts = urlsplit(url)
+            if parts.hostname == path[0] and path[1].startswith(parts.path.rstrip("/")):
+                return str(name)
+        return None
+
+
+def _logins(source: str) -> Iterator[str]:
+    prefix = "POETRY_HTTP_BASIC_" + re.sub(r"\W", "_", source).upper()
+    given: list[dict[str, Any]] = [
+        {key: os.environ.get(f"{prefix}_{key.upper()}") for key in ("username", "password")}
+    ]
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "pypoetry").expanduser()
+    path = Path(os.environ.get("POETRY_CONFIG_DIR") or default, "auth.toml")
+    if path.is_file():
+        saved = toml.loads(path.read_text(encoding="utf-8-sig"), path, "Poetry")
+        given.append(saved.get("http-basic", {}).get(source, {}))
+    for login in given:
+        if login.get("password"):
+            yield f"{login.get('username') or ''}:{login['password']}"
+        elif login.get("username"):  # Poetry keeps the password in the keyring.
+            yield from filter(
+                None, [from_keyring(f"poetry-repository-{source}", login["username"])]
+            )

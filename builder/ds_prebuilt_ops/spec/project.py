@@ -1,0 +1,70 @@
+"""The uv or Poetry project of this environment, whose next sync would undo a plain install."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from .environment import text_of
+from .names import BINARY, LOADER, LOCKED, REPAIR_COMMAND
+
+SITE = Path(__file__).parents[2]
+"""The folder that this package is installed in."""
+
+
+@dataclass(frozen=True)
+class Project:
+    tool: str
+    lock: Path
+
+    @property
+    def repair_command(self) -> str:
+        if self.tool == "poetry":
+            return f"poetry add $(poetry run {LOADER} resolve --pin)"
+        if self.locks(LOCKED):
+            upgrade = f"--upgrade-package {LOCKED} --upgrade-package {BINARY}"
+            return f"uv sync {upgrade} --reinstall-package {BINARY}"
+        own = text_of(self.lock.with_name("pyproject.toml"))
+        named = " ".join(n for n in (LOADER, BINARY) if re.search(rf"[\"']{n}(?![\w-])", own))
+        return f"uv remove {named} && " * bool(named) + f"uv add {LOCKED}"
+
+    def locks(self, name: str) -> bool:
+        return f'\nname = "{name}"\n' in text_of(self.lock)
+
+
+def current() -> Project | None:
+    """Return the project, if its lock file has the loader."""
+    folders = [Path(sys.prefix).parent]
+    if installer() == "poetry" or "UV_PROJECT_ENVIRONMENT" in os.environ:
+        folders += [Path.cwd(), *Path.cwd().parents]
+    found = (Project(tool, at / f"{tool}.lock") for at in folders for tool in ("uv", "poetry"))
+    locking = [project for project in found if project.locks(LOADER)]
+    if (
+        installer() == "poetry"
+    ):  # It keeps its environments elsewhere, and a job may start anywhere.
+        locking = [*(one for one in locking if one.tool == "poetry"), Project("poetry", Path())]
+    return next(iter(locking), None)
+
+
+def repair_command() -> str:
+    project = current()
+    return project.repair_command if project else REPAIR_COMMAND
+
+
+def loader_version() -> str:
+    """Return the version that the installer knows, which for a selector is a post-release."""
+    return "".join(folder.stem.partition("-")[2] for folder in _dist_info())
+
+
+def installer() -> str:
+    """Name the tool that installed the loader, in lower case."""
+    return "".join(
+        text_of(info / "INSTALLER").split(" ")[0].strip().lower() for info in _dist_info()
+    )
+
+
+def _dist_info() -> list[Path]:
+    return sorted(SITE.glob("ds_prebuilt_ops-*.dist-info"))[-1:]
