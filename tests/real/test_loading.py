@@ -8,6 +8,7 @@ import pytest
 
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops.spec.names import MANIFEST_PATH
+from support import tools
 
 
 @contextlib.contextmanager
@@ -104,3 +105,63 @@ def test_an_op_with_no_code_for_the_gpu_is_refused(trainer, nvml):
     assert "neither machine code nor PTX" in found["CPUAdamBuilder"]["load"]
     assert "Add 9.0 to `gpu_arch`" in found["CPUAdamBuilder"]["load"]
     assert "/ds_prebuilt_ops_bin/" in found["ShareMemCommBuilder"]["load"]
+
+
+@contextlib.contextmanager
+def changed(path, change):
+    original = path.read_bytes()
+    path.write_bytes(change(original))
+    try:
+        yield path
+    finally:
+        path.write_bytes(original)
+
+
+def test_only_the_op_whose_source_was_edited_is_refused(trainer):
+    header = trainer.site / "deepspeed/ops/csrc/includes/cpu_adam.h"
+    with changed(header, lambda text: text.replace(b"-1 * ", b"+1 * ")):
+        found = trainer.load("CPUAdamBuilder", "ShareMemCommBuilder")
+        report = trainer.run("ds-prebuilt-ops", "doctor", status=1).stdout
+    for text in (str(header), "opfactory install"):
+        assert text in found["CPUAdamBuilder"]["load"]
+        assert text in report
+    assert "/ds_prebuilt_ops_bin/" in found["ShareMemCommBuilder"]["load"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[:5000], lambda data: data[:9000] + bytes([data[9000] ^ 1]) + data[9001:]],
+    ids=["cut", "flipped"],
+)
+def test_a_damaged_op_is_never_opened(trainer, damage):
+    with contextlib.ExitStack() as undo:
+        for path in trainer.site.glob("ds_prebuilt_ops_bin/*/*/cpu_adam_op.so"):
+            undo.enter_context(changed(path, damage))
+        found = trainer.load("CPUAdamBuilder")
+    assert "does not match its hash" in found["CPUAdamBuilder"]["load"]
+    assert found["opened"] is False
+
+
+def test_racing_threads_share_one_load_and_fork_still_works(trainer):
+    assert trainer.run(trainer.python, tools.SUPPORT / "race.py").stdout.endswith("0 broken\n")
+
+
+def test_an_op_imports_by_its_absolute_name_and_the_exit_is_silent(trainer):
+    code = (
+        "import importlib, torch; from deepspeed.ops import adam, op_builder as b\n"
+        "made = adam.DeepSpeedCPUAdam([torch.zeros(1)]); torch.keep = made\n"
+        "for builder in (b.CPUAdamBuilder(), b.ShareMemCommBuilder()):\n"
+        "    assert importlib.import_module(builder.absolute_name()).__file__ == builder.load().__file__"
+    )
+    assert "Exception ignored" not in trainer.code(code).stderr
+
+
+def test_importing_the_loader_attaches_it_even_after_deepspeed(trainer):
+    code = (
+        "import deepspeed, torch, ds_prebuilt_ops\n"
+        "print(deepspeed.ops.adam.DeepSpeedCPUAdam([torch.zeros(1)]).ds_opt_adam.__file__)"
+    )
+    with changed(trainer.site / "ds_prebuilt_ops.pth", lambda line: b""):
+        run = trainer.traced(trainer.python, "-c", code)
+    assert "/ds_prebuilt_ops_bin/" in run.log
+    assert run.compilers == set()

@@ -10,7 +10,9 @@ from opfactory import matrix, pipeline, recipes
 from opfactory.backends import HostBackend
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops import __version__
+from opfactory.ds_prebuilt_ops.loading.sources import changed_file
 from opfactory.ds_prebuilt_ops.spec.distribution import write_loader_wheel
+from opfactory.ds_prebuilt_ops.spec.environment import builders_fingerprint, read_deepspeed
 from opfactory.ds_prebuilt_ops.spec.names import BINARY_PACKAGE, MANIFEST_PATH
 from opfactory.provision import pip
 from support import standins, tools
@@ -29,6 +31,14 @@ def test_the_compile_commands_are_found_and_the_loader_attaches(release, job, cp
             path.read_text() for path in [root / "build.ninja", *root.glob("obj/*.json")]
         )
     assert {op.name for op in manifest.ops} == set(cell.ops)
+    # What the loader compares must be in the DeepSpeed that pip installs.
+    installed = read_deepspeed(stack.paths[1] / "deepspeed")
+    assert "ops/csrc/includes/cpu_adam.h" in {name for op in manifest.ops for name in op.sources}
+    assert [changed_file(op, installed) for op in manifest.ops] == [None] * len(manifest.ops)
+    assert manifest.target.deepspeed_fingerprint == installed.fingerprint
+    assert manifest.builders_fingerprint == builders_fingerprint(
+        installed.folder / "ops/op_builder"
+    )
     assert re.search(r"source/csrc/\S*cpu_adam_impl\.cpp", graph)
     assert re.search(r"toolchain/libraries/lib/libaio\.so", graph)
     assert "native" not in re.findall(r"-m(?:arch|cpu)=(\S+)", graph)

@@ -18,12 +18,18 @@ _NOISE = re.compile(r"execve\(|O_CREAT|O_WRONLY|mkdir|flock\(")
 
 
 def noise(job, stack, folder, variables):
-    """PATH has no program, and the home is empty. What happens at exit counts too."""
-    python = clean_room.make(job, stack, folder)
+    """PATH has no program, and the home is empty. What happens at exit counts too.
+
+    Importing torch._dynamo uses TMPDIR, so there only a file that stays is reported.
+    """
+    python, scratch = clean_room.make(job, stack, folder), folder / "tmp"
     python.with_name("df").unlink(missing_ok=True)
+    scratch.mkdir()
     strace = [tools.need("strace"), "-f", "--seccomp-bpf", "-e", "trace=%file,flock", "-o"]
-    base = {"HOME": folder, "TMPDIR": folder, "PATH": python.parent, **variables}
+    base = {"HOME": folder, "TMPDIR": scratch, "PATH": python.parent, **variables}
     result = tools.run(*strace, folder / "trace", python, "-B", "-c", _CODE, base=base, cwd=folder)
     calls = (folder / "trace").read_text(errors="replace").partition('"MARK"')[2].splitlines()
-    found = [call for call in calls if _NOISE.search(call) and '"/dev/null"' not in call]
-    return found + re.findall("libcuda: .*", result.stderr)
+    harmless = ('"/dev/null"', f'"{scratch}/')
+    found = [call for call in calls if _NOISE.search(call) and not any(map(call.count, harmless))]
+    left = [str(path) for path in scratch.rglob("*") if path.is_file()]
+    return found + left + re.findall("libcuda: .*", result.stderr)

@@ -15,7 +15,7 @@ REPOSITORY = SUPPORT.parents[1]
 def need(*names):
     """Return the first of these programs. Without one the test is skipped, or in CI fails."""
     folders = [Path(sys.executable).parent, REPOSITORY / ".venv/servers/bin", os.environ["PATH"]]
-    folders.append("/usr/sbin")
+    folders += [REPOSITORY / ".venv/poetry/bin", "/usr/sbin"]
     for name in names:
         found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
         if found:

@@ -20,7 +20,8 @@ PATCHES = {
     "autotune": r"deepspeed\.ops\.transformer\.inference\.triton\.matmul_ext",
     # A source checkout imports its builders as op_builder too.
     "builders": r"(deepspeed\.ops\.)?op_builder\.builder",
-    "cpu_vendor": r"deepspeed\.ops\.(adam\.cpu_adam|lion\.cpu_lion)",
+    "compile_workers": r"deepspeed",
+    "cpu_vendor": r"deepspeed\.(ops\.\w+\.|runtime\.reflow\.reflow_)cpu_(adam|lion)",
     "cuda_check": r"deepspeed",
     "installed_ops": r"deepspeed\.git_version_info",
     "op_modules": r"deepspeed\.git_version_info",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import sys
 from collections.abc import Iterator, Mapping
 from types import ModuleType
@@ -12,7 +13,7 @@ from typing import Any, Callable
 from ..loading import turns
 
 _VENDOR = "vendor_id_raw"
-_QUERY = "get_cpu_info"
+_PACKAGE = "cpuinfo"
 
 
 class _CpuInfo(Mapping[str, Any]):
@@ -31,9 +32,29 @@ class _CpuInfo(Mapping[str, Any]):
         return len(self._whole())
 
 
+class _StandIn(ModuleType):
+    """Takes the place of py-cpuinfo, whose mere import runs two programs."""
+
+    def get_cpu_info(self) -> _CpuInfo:
+        return _CpuInfo(lambda: self._stock().get_cpu_info())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._stock(), name)
+
+    def _stock(self) -> ModuleType:
+        with turns.LOCK:
+            if isinstance(sys.modules.get(_PACKAGE), _StandIn):
+                del sys.modules[_PACKAGE]
+            return importlib.import_module(_PACKAGE)
+
+
 @contextlib.contextmanager
 def patch(module: ModuleType) -> Iterator[None]:
-    yield
+    # Releases import the function either with the module or in the constructor.
+    with _standing_in():
+        yield
     answer_quickly(module)
 
 
@@ -41,23 +62,29 @@ def answer_quickly(module: ModuleType) -> None:
     """Patch the optimizer that a module defines. Other users of py-cpuinfo are left alone."""
     for name, kind in vars(module).items():
         if name.startswith("DeepSpeedCPU") and kind.__module__ == module.__name__:
-            kind.__init__ = _wrap(kind.__init__, module)
+            kind.__init__ = _wrap(kind.__init__)
 
 
-def _wrap(stock: Callable[..., None], module: ModuleType) -> Callable[..., None]:
+def _wrap(stock: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(stock)
     def init(*args: Any, **kwargs: Any) -> None:
-        with turns.LOCK, contextlib.ExitStack() as undo:
-            with contextlib.suppress(ImportError):
-                __import__("cpuinfo")
-            # Releases import the function either with the module or in the constructor.
-            for holder in (module, sys.modules.get("cpuinfo")):
-                if query := getattr(holder, _QUERY, None):
-                    undo.callback(setattr, holder, _QUERY, query)
-                    setattr(holder, _QUERY, functools.partial(_CpuInfo, query))
+        with turns.LOCK, _standing_in():
             stock(*args, **kwargs)
 
     return init
+
+
+@contextlib.contextmanager
+def _standing_in() -> Iterator[None]:
+    earlier, stand_in = sys.modules.get(_PACKAGE), _StandIn(_PACKAGE)
+    sys.modules[_PACKAGE] = stand_in
+    try:
+        yield
+    finally:
+        if sys.modules.get(_PACKAGE) is stand_in:
+            del sys.modules[_PACKAGE]
+        if earlier and not isinstance(earlier, _StandIn):
+            sys.modules[_PACKAGE] = earlier
 
 
 def _vendor() -> str | None:

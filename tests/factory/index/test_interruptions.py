@@ -9,7 +9,7 @@ from factory.index.visitor import BINARY, Site
 from opfactory.index import open_static
 from opfactory.index.s3 import S3Store
 from opfactory.index.store import FolderStore
-from support import tools
+from support import standins, tools
 
 PUBLISHERS = Path(__file__).with_name("publishers.py")
 

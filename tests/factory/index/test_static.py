@@ -300,3 +300,16 @@ def test_a_newer_factory_names_its_loader_only_once_the_index_has_that_wheel(
     publish(folder, binary("2.14.0"))
     newer = {"ds_prebuilt_ops-9.0.0-py3-none-any.whl", "ds_prebuilt_ops-9.0.0.post1.tar.gz"}
     assert newer <= set(folder.files(LOADER))
+
+
+def test_a_wheel_copied_in_by_hand_is_offered_only_once_it_is_verified(
+    folder, binary, publish, command, tmp_path
+):
+    publish(folder, binary())
+    stranger = binary(revision=2)
+    (tmp_path / "index/packages" / stranger.name).write_bytes(stranger.read_bytes())
+    assert f"{stranger.name} was never verified" in command("reindex", folder.destination).stderr
+    pages = [tmp_path / "index" / name for name in ("index.html", f"simple/{BINARY}/index.json")]
+    assert [".cpu.2" in page.read_text() for page in pages] == [False, False]
+    publish(folder, stranger)
+    assert [".cpu.2" in page.read_text() for page in pages] == [True, True]

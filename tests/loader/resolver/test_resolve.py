@@ -5,7 +5,9 @@ import json
 import ssl
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
+from pathlib import Path
 
+import keyring
 import pytest
 
 from opfactory.ds_prebuilt_ops import __version__ as loader_version
@@ -155,37 +157,87 @@ def test_a_failure_never_shows_the_password(new, host, url, expected):
     assert "hunter2" not in result.text
 
 
-def test_credentials_do_not_follow_a_redirect_to_another_server(new, host):
+def redirect_to(host):
     class Redirect(Handler):
         def do_GET(self):
             self.send_response(302)
             self.send_header("Location", f"http://{host}{self.path}")
             self.end_headers()
 
-    with servers.in_thread(Redirect) as front:
+    return Redirect
+
+
+def test_credentials_do_not_follow_a_redirect_to_another_server(new, host):
+    with servers.in_thread(redirect_to(host)) as front:
         result = new().cli("resolve", "-i", f"http://{LOGIN}@{front}/simple", status=1)
     assert f"http://{host}/simple/ds-prebuilt-ops-bin/ answered 401" in result.stderr
 
 
-def test_the_installers_certificate_is_trusted_and_no_other(new, index, tmp_path):
+@pytest.fixture
+def certified(tmp_path):
+    """A server's TLS context, and the certificate that a client has to trust."""
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    tools.run(
-        *(
-            tools.need("openssl"),
-            "req",
-            "-x509",
-            "-newkey",
-            "rsa:2048",
-            "-nodes",
-            "-subj",
-            "/CN=test",
-        ),
-        *("-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate),
-    )
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    files = ["-keyout", key, "-out", certificate]
+    tools.run(tools.need("openssl"), *request, "-addext", "subjectAltName=IP:127.0.0.1", *files)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
+    return tls, certificate
+
+
+def test_the_installers_certificate_is_trusted_and_no_other(new, index, certified):
+    tls, certificate = certified
     environment = new()
     with servers.in_thread(partial(Handler, directory=index), tls) as host:
         command = ["resolve", "-i", f"https://{LOGIN}@{host}/simple"]
         assert "CERTIFICATE_VERIFY_FAILED" in environment.cli(*command, status=1).stderr
         assert CHOICE in environment.cli(*command, env={"PIP_CERT": certificate}).stdout
+
+
+def test_no_login_is_sent_after_a_redirect_from_https_to_http(new, host, certified, tmp_path):
+    environment, (tls, certificate) = new(), certified
+    (tmp_path / "home/.netrc").write_text(f"machine 127.0.0.1 login me password {PASSWORD}\n")
+    with servers.in_thread(redirect_to(host), tls) as front:
+        command = ["resolve", "-i", f"https://{front}/simple"]
+        result = environment.cli(*command, env={"PIP_CERT": certificate}, status=1)
+    assert "where a login would travel in the clear" in result.stderr
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_an_extra_index_that_refuses_or_is_down_is_passed_over(new, index, installer):
+    class Forbidden(Handler):
+        def do_GET(self):
+            self.send_error(403)
+
+    with servers.in_thread(Forbidden) as refusing:
+        extra = f"http://{refusing}/whl http://127.0.0.1:{servers.free_port()}/simple"
+        prefix = installer.upper()
+        variables = {f"{prefix}_INDEX_URL": index / "simple", f"{prefix}_EXTRA_INDEX_URL": extra}
+        result = new(installer).cli("resolve", env=variables)
+    assert CHOICE in result.stdout
+    assert result.stderr.count("warning: passed over an index") == 2
+
+
+def test_uvs_explicit_index_is_asked_only_for_what_is_assigned_to_it(new, index):
+    environment = new("uv")
+    settings = f'[[tool.uv.index]]\nname = "a"\nurl = "{index}/simple"\nexplicit = true\n'
+    (environment.prefix / "pyproject.toml").write_text(settings)
+    assert "No index is set" in environment.cli("resolve", status=1).stderr
+    settings += '[tool.uv.sources]\nds-prebuilt-ops = { index = "a" }\n'
+    (environment.prefix / "pyproject.toml").write_text(settings)
+    assert CHOICE in environment.cli("resolve").stdout
+
+
+def test_a_keyring_backend_supplies_the_user_name_too(new, host, tmp_path):
+    environment = new()
+    (environment.site / "keyring.pth").write_text(str(Path(keyring.__file__).parents[1]))
+    (environment.site / "vault.py").write_text(
+        "from keyring import backend, credentials\n"
+        "class Vault(backend.KeyringBackend):\n"
+        "    priority, get_password, set_password = 9, lambda *_: None, None\n"
+        "    def get_credential(self, service, user):\n"
+        f"        return credentials.SimpleCredential('me', {PASSWORD!r})\n"
+    )
+    variables = {"PIP_INDEX_URL": f"http://{host}/simple", "PYTHON_KEYRING_BACKEND": "vault.Vault"}
+    environment.cli("install", env=variables)
+    assert environment.versions()["ds-prebuilt-ops-bin"] == CHOICE
