@@ -28,6 +28,11 @@ profiles:
     arch: x86_64
     gpu_arch: H100
 
+  # Far too many to build: for `serve --requests`, so that the cells that people use get built.
+  on-request:
+    deepspeed: ">=0.15"
+    arch: current
+
   # One CUDA cell. It builds on a machine without a GPU.
   cuda:
     deepspeed: 0.20.3

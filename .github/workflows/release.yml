@@ -120,7 +120,7 @@ jobs:
           opfactory publish dist/packages/*.whl --to "$INDEX" ${INDEX_URL:+"--index-url=$INDEX_URL"}
       - name: Keep the logs
         if: failure()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: logs-${{ strategy.job-index }}-${{ github.run_attempt }}
           path: ${{ runner.temp }}/opfactory/logs

@@ -21,7 +21,7 @@ from .spec.names import LOADER
 from .spec.urls import redact
 
 if TYPE_CHECKING:
-    from .resolver.installers import Installer
+    from .resolver.installers import Installer, Settings
     from .resolver.query import Resolution
 
 
@@ -63,6 +63,7 @@ def _parser() -> argparse.ArgumentParser:
             "--torch 2.9.1+cu128 --python 3.12",
         ),
         ("install", _install, "install or repair the wheel that fits", "-i https://HOST/simple"),
+        ("request", _request, "ask the index to build the wheel for this environment", "--wait"),
     ):
         epilog = f"example: {LOADER} {name} {example}"
         made[name] = commands.add_parser(
@@ -76,10 +77,18 @@ def _parser() -> argparse.ArgumentParser:
     made["selftest"].add_argument(
         "--best-only", action="store_true", help="only the CPU code that a job here would use"
     )
-    for name in ("resolve", "install"):
+    made["doctor"].add_argument(
+        "--online", action="store_true", help="ask the index for a yank or a newer revision"
+    )
+    made["request"].add_argument(
+        "--wait", action="store_true", help="install the wheel when it has been built"
+    )
+    made["request"].set_defaults(revision=None)
+    for name in ("doctor", "resolve", "install", "request"):
         made[name].add_argument(
             "-i", "--index-url", metavar="URL", help="default: the installer's settings"
         )
+    for name in ("resolve", "install"):
         made[name].add_argument(
             "--revision", type=int, metavar="N", help="default: the newest not yanked"
         )
@@ -96,6 +105,11 @@ def _doctor(arguments: argparse.Namespace) -> int:
     from . import doctor
 
     findings = doctor.examine(arguments.config)
+    if arguments.online:
+        from .doctor import online
+        from .resolver import installers
+
+        findings += online.findings(_settings(arguments, installers.detect()))
     problems = sum(finding.level == "problem" for finding in findings)
     if arguments.json:
         print(
@@ -202,15 +216,39 @@ def _install(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _request(arguments: argparse.Namespace) -> int:
+    from .resolver import installers
+    from .resolver.request import Request
+
+    request = Request.of(environment.current(), _settings(arguments, installers.detect()))
+    state = request.send()
+    text = f"{state.capitalize()}: " + ", ".join(" ".join(pair) for pair in request.cell.items())
+    if not arguments.wait:
+        text += f"\nOnce it is published, run: {project.repair_command()}"
+        print(
+            json.dumps({"ok": True, "state": state, "cell": request.cell})
+            if arguments.json
+            else text
+        )
+        return 0
+    _say(f"{text}\nWaiting for the wheel. The request stays if you stop this.")
+    request.wait()
+    return _install(arguments)
+
+
+def _settings(arguments: argparse.Namespace, installer: Installer) -> Settings:
+    settings = installer.settings()
+    if arguments.index_url:
+        return replace(settings, indexes=[arguments.index_url], find_links=[])
+    return settings
+
+
 def _resolution(
     arguments: argparse.Namespace, installer: Installer, here: environment.Environment
 ) -> Resolution:
     from .resolver import query
 
-    settings = installer.settings()
-    if arguments.index_url:
-        settings = replace(settings, indexes=[arguments.index_url], find_links=[])
-    result = query.resolve(settings, here, arguments.revision)
+    result = query.resolve(_settings(arguments, installer), here, arguments.revision)
     for warning in result.warnings:
         _say(f"warning: {warning}")
     return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import platform
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,6 +94,15 @@ class Cell:
     @property
     def axes(self) -> dict[str, str]:
         return {axis: str(getattr(self, axis)) for axis in AXES}
+
+    @property
+    def name(self) -> str:
+        """For the files that are about it."""
+        origin = self.deepspeed
+        fork = f"fork-{hashlib.sha256(str(origin).encode()).hexdigest()[:8]}"
+        source = origin if isinstance(origin, Release) else fork
+        flavour = self.cuda if self.cuda == PYPI else self.flavour.tag
+        return f"deepspeed-{source}-torch-{self.torch}-{flavour}-python-{self.python}-{self.arch}"
 
     @property
     def torch_build(self) -> str:

@@ -83,6 +83,7 @@ def build_cell(
         wanted = _identify(job, cell, given)
         target, filename, record = wanted.target, wanted.filename, _record(index, cell, wanted)
         if record is None or not record.verified:
+            changes.warn_of_dropped_ops(job, index, target, cell.revision, cell.ops)
             source = wanted.fork or deepspeed.fetch(job, cell.deepspeed)
             installed = given or stack.install(job, source, target)
             if record is None:
@@ -166,6 +167,9 @@ def publish_wheel(job: Job, wheel: OpenWheel, index: Index, refresh: bool = True
 
     Each refresh makes a new selector, so a caller with many wheels does that once, afterwards.
     """
+    manifest = wheel.manifest
+    names = [op.name for op in manifest.ops]
+    changes.warn_of_dropped_ops(job, index, manifest.target, manifest.revision, names)
     beside = wheel.path.with_name(f"{wheel.path.name}.json")
     record = Record.loads(beside.read_bytes()) if beside.exists() else None
     vouched = record and (record.filename, record.sha256) == (

@@ -151,7 +151,8 @@ def test_an_op_imports_by_its_absolute_name_and_the_exit_is_silent(trainer):
         "import importlib, torch; from deepspeed.ops import adam, op_builder as b\n"
         "made = adam.DeepSpeedCPUAdam([torch.zeros(1)]); torch.keep = made\n"
         "for builder in (b.CPUAdamBuilder(), b.ShareMemCommBuilder()):\n"
-        "    assert importlib.import_module(builder.absolute_name()).__file__ == builder.load().__file__"
+        "    imported = importlib.import_module(builder.absolute_name())\n"
+        "    assert imported.__file__ == builder.load().__file__"
     )
     assert "Exception ignored" not in trainer.code(code).stderr
 

@@ -4,12 +4,14 @@ import importlib
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from opfactory import matrix
 from opfactory.cache.lockfile import Lock
+from opfactory.cell import Release
 from opfactory.ds_prebuilt_ops.errors import PrebuiltOpsError
 from opfactory.ds_prebuilt_ops.selector.catalog import Catalog
 from opfactory.ds_prebuilt_ops.spec.manifest import Manifest
@@ -86,3 +88,21 @@ def test_its_lock_file_and_its_list_of_records_open_whole(tmp_path):
 def test_a_catalog_of_a_newer_format_is_refused():
     with pytest.raises(PrebuiltOpsError, match=r"format 99.*Upgrade opfactory"):
         Catalog.loads(json.dumps(stored("catalog.json") | {"format": 99}))
+
+
+def test_a_file_counts_only_for_the_cells_that_it_reaches(recipes, tmp_path):
+    edited = replace(recipes, native=shutil.copytree(recipes.native, tmp_path / "native"))
+    axes = {"deepspeed": Release("0.20.3"), "python": "3.12", "torch": "2.13.0", "arch": "x86_64"}
+    cells = [
+        matrix.lone_cell(axes | {"cuda": cuda}, ["auto"], [op], 1, recipes)
+        for cuda, op in (("cpu", "cpu_adam"), ("13.0", "fused_adam"), ("13.0", "gds"))
+    ]
+    changed = []
+    for name in ("driver_on_demand.h", "module_id.h", "cpu_probe.c"):
+        with (edited.native / name).open("a") as file:
+            file.write("// a comment\n")
+        described = [
+            [inputs.describe(r, c, "0.20.3", None) for r in (recipes, edited)] for c in cells
+        ]
+        changed.append([before != after for before, after in described])
+    assert changed == [[False, False, True], [False, True, True], [True, True, True]]

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import zipfile
-from importlib.metadata import distributions
+from importlib.metadata import Distribution
 from pathlib import Path
 
 import pytest
@@ -75,7 +75,10 @@ class Environment:
         return self.put(write_loader_wheel(self.prefix, loader_version))
 
     def versions(self, site=None):
-        return {found.name: found.version for found in distributions(path=[str(site or self.site)])}
+        found = (
+            Distribution.at(path.parent) for path in (site or self.site).glob("*-info/METADATA")
+        )
+        return {one.name: one.version for one in found}
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,6 @@ fails on a node without a GPU, and runs the C compiler on a node with one.
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import inspect
 import sys
@@ -19,21 +18,25 @@ from unittest import mock
 
 @contextlib.contextmanager
 def patch(module: ModuleType) -> Iterator[None]:
-    triton: Any = sys.modules.get("triton")
+    # The class, not the decorator: Triton 3.2's takes do_bench, and does not pass it on.
+    home = sys.modules.get("triton.runtime.autotuner")
+    stock: Any = getattr(home, "Autotuner", None)
+
+    def lazy(*args: Any, do_bench: Any = None, **kwargs: Any) -> Any:
+        return stock(*args, do_bench=do_bench or _benchmark, **kwargs)
+
     with contextlib.ExitStack() as undo:
-        if _starts_its_driver(triton):
-            lazy = functools.partial(triton.autotune, do_bench=_benchmark)
-            undo.enter_context(mock.patch.object(triton, "autotune", lazy))
+        if _starts_its_driver(stock):
+            undo.enter_context(mock.patch.object(home, "Autotuner", lazy))
         yield
 
 
-def _starts_its_driver(triton: Any) -> bool:
-    tuner = getattr(getattr(triton, "runtime", None), "Autotuner", None)
+def _starts_its_driver(tuner: Any) -> bool:
     # Later releases have a lazy property of this name, and earlier ones lack the parameter.
     return (
-        tuner is not None
+        isinstance(tuner, type)
         and not hasattr(tuner, "do_bench")
-        and "do_bench" in inspect.signature(triton.autotune).parameters
+        and "do_bench" in inspect.signature(tuner).parameters
     )
 
 

@@ -40,7 +40,7 @@ class Resolution:
     environment: Environment
     chosen: Offer | None
     loader: str
-    """The version of the loader to install with it."""
+    """The loader to install with it; if the index has none, the oldest version that will do."""
     lost: list[tuple[Offer, str]]
     """Every other wheel, with the reason."""
     problem: str
@@ -50,7 +50,8 @@ class Resolution:
 
     @property
     def pins(self) -> list[str]:
-        return [f"{LOADER}=={self.loader}", self.chosen.candidate.pin] if self.chosen else []
+        loader = f"{LOADER}{'==' if self.is_loader_offered else '>='}{self.loader}"
+        return [loader, self.chosen.candidate.pin] if self.chosen else []
 
 
 def resolve(
@@ -88,7 +89,7 @@ def resolve(
         )
     elif chosen is None:
         problem = rank.explain_no_fit(misfits, environment)
-    loader = max(loaders or [__version__, needs], key=numbers)
+    loader = max(loaders or [needs], key=numbers)
     warnings = tuple(f"passed over an index. {failure}" for failure in failures)
     return Resolution(environment, chosen, loader, lost, problem, bool(loaders), warnings)
 

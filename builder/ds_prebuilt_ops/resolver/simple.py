@@ -5,11 +5,11 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 from ..errors import IndexUnreadableError
@@ -26,6 +26,8 @@ class Link(NamedTuple):
     yanked: str | None
     """The reason, which may be empty, if it is yanked."""
     has_metadata: bool
+    entry: Mapping[str, Any] = {}
+    """All that the page says of it: a JSON object, or a link's attributes."""
 
     @property
     def url(self) -> str:
@@ -76,8 +78,10 @@ class Client:
             )
         return found[1]
 
-    def fetch(self, url: str, accept: str = "*/*") -> tuple[str, bytes] | None:
-        """Return the final URL and the body; None for a 404."""
+    def fetch(
+        self, url: str, accept: str = "*/*", post: bytes | None = None
+    ) -> tuple[str, bytes] | None:
+        """Return the final URL and the body; None for a 404. ``post`` is JSON to send."""
         from . import web  # Slow to import, and an index in a folder needs none of it.
 
         parts = urlsplit(url)
@@ -89,7 +93,7 @@ class Client:
             )
         if login:
             self.logins[host] = unquote(login)
-        return web.get(self, parts._replace(netloc=host).geturl(), accept)
+        return web.get(self, parts._replace(netloc=host).geturl(), accept, post)
 
     def authorization(self, host: str) -> str | None:
         login = self.logins.get(host)
@@ -138,9 +142,8 @@ def _json_links(page: str, text: str) -> Iterator[Link]:
     for file in json.loads(text)["files"]:
         yanked = file.get("yanked") or None
         metadata = file.get("core-metadata") or file.get("dist-info-metadata")
-        yield Link(
-            file["filename"], page, file["url"], "" if yanked is True else yanked, bool(metadata)
-        )
+        reason = "" if yanked is True else yanked
+        yield Link(file["filename"], page, file["url"], reason, bool(metadata), file)
 
 
 class _Anchors(HTMLParser):
@@ -160,4 +163,4 @@ def _html_links(page: str, text: str) -> Iterator[Link]:
         href = values.get("href", "")
         metadata = values.get("data-core-metadata", values.get("data-dist-info-metadata", "false"))
         filename = unquote(href.partition("#")[0].partition("?")[0].rpartition("/")[2])
-        yield Link(filename, page, href, values.get("data-yanked"), metadata != "false")
+        yield Link(filename, page, href, values.get("data-yanked"), metadata != "false", values)

@@ -1,4 +1,4 @@
-"""One HTTP GET, with the installer's certificates, proxy and credentials."""
+"""One HTTP request, with the installer's certificates, proxy and credentials."""
 
 from __future__ import annotations
 
@@ -34,11 +34,13 @@ class Connection(Protocol):
     def find_login(self, url: str) -> bool: ...
 
 
-def get(client: Connection, url: str, accept: str) -> tuple[str, bytes] | None:
+def get(
+    client: Connection, url: str, accept: str, post: bytes | None = None
+) -> tuple[str, bytes] | None:
     pauses = list(_PAUSES)
     for _ in range(20):
         try:
-            with _open(client, url, accept) as response:
+            with _open(client, url, accept, post) as response:
                 return url, response.read()
         except urllib.error.HTTPError as error:
             error.close()
@@ -82,7 +84,7 @@ def _refusal(url: str, status: int) -> IndexUnreadableError:
     return error
 
 
-def _open(client: Connection, url: str, accept: str) -> Any:
+def _open(client: Connection, url: str, accept: str, post: bytes | None) -> Any:
     parts = urlsplit(url)
     proxies = {"http": client.proxy, "https": client.proxy} if client.proxy else None
     # Not build_opener(): it loads every certificate even for plain HTTP, and its redirects
@@ -99,7 +101,9 @@ def _open(client: Connection, url: str, accept: str) -> Any:
     if parts.scheme == "https":
         trusted = bool({parts.hostname, parts.netloc} & set(client.trusted_hosts))
         opener.add_handler(urllib.request.HTTPSHandler(context=_tls(client, trusted)))
-    request = urllib.request.Request(url, headers={"Accept": accept})
+    request = urllib.request.Request(url, post, {"Accept": accept})
+    if post:
+        request.add_header("Content-Type", "application/json")
     authorization = client.authorization(parts.netloc)
     if authorization and not _is_downgraded(client, url):
         request.add_header("Authorization", authorization)

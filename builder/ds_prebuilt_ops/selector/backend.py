@@ -31,7 +31,9 @@ that this prints:
   {LOADER} resolve"""
 
 _IF_MOVING = f"""
-That is for the versions that are installed now. If this command also changes them, pin both
+To get the {LOADER} command, install the loader alone: {LOADER}=={__version__}
+Its `install` also sees a wheel that a running build has only just added.
+The choice is for the versions installed now. If this command also changes them, pin both
 and name {LOCKED} in the place of {LOADER}."""
 
 _EXHAUSTED = f"""\

@@ -8,7 +8,7 @@ import shlex
 from .environment import Environment
 from .fit import public
 from .manifest import Manifest
-from .names import BUILD_COMMAND, PERSONAL, REBUILD, REPAIR_COMMAND, numbers
+from .names import BUILD_COMMAND, LOADER, PERSONAL, REBUILD, REPAIR_COMMAND, numbers
 from .project import repair_command
 
 _MACHINES = ("x86_64", "aarch64")
@@ -28,22 +28,39 @@ def for_no_wheel(environment: Environment, matrix_could_fit: bool = True) -> str
     if torch and deepspeed and environment.executable:
         lines.append("To build and install one for exactly this torch and DeepSpeed:")
         lines.append(f"  {BUILD_COMMAND} {shlex.quote(environment.executable)}")
-    axes = {
-        "deepspeed": deepspeed and deepspeed.version,
-        "python": environment.python,
-        "torch": torch and public(torch.version),
-        "cuda": torch and torch.cuda,
-        "arch": environment.machine,
-    }
-    # A matrix builds against releases, and its wheels fit no other build of torch.
-    are_releases = (torch is None or torch.is_release) and re.fullmatch(
-        r"[\d.]+", axes["deepspeed"] or "0"
-    )
-    if are_releases and matrix_could_fit:
+    axes = _axes(environment)
+    if _are_releases(environment) and matrix_could_fit:
+        if torch and deepspeed and environment.executable:
+            lines.append("To ask the index for it, where that takes requests:")
+            lines.append(f"  {LOADER} request --wait")
         only = " ".join(f"--only {key}={value}" for key, value in axes.items() if value)
         lines.append("To build one for a team's index, add these releases to the matrix and run:")
         lines.append(f"  opfactory build --matrix {only}")
     return "\n".join(lines) or f"With both installed, run: {BUILD_COMMAND}"
+
+
+def released_cell(environment: Environment) -> dict[str, str] | None:
+    """Return the five values of the matrix's cell that would fit, if there can be one."""
+    axes = {key: value for key, value in _axes(environment).items() if value}
+    return axes if len(axes) == len(_axes(environment)) and _are_releases(environment) else None
+
+
+def _axes(environment: Environment) -> dict[str, str | None]:
+    torch, deepspeed = environment.torch, environment.deepspeed
+    return {
+        "deepspeed": deepspeed.version if deepspeed else None,
+        "python": environment.python,
+        "torch": public(torch.version) if torch else None,
+        "cuda": torch.cuda if torch else None,
+        "arch": environment.machine,
+    }
+
+
+def _are_releases(environment: Environment) -> bool:
+    """A matrix builds against releases, and its wheels fit no other build of torch."""
+    torch, deepspeed = environment.torch, environment.deepspeed
+    is_release = deepspeed is None or re.fullmatch(r"[\d.]+", deepspeed.version)
+    return bool(is_release and (torch is None or torch.is_release))
 
 
 def for_more(manifest: Manifest, key: str, value: str) -> str:

@@ -17,6 +17,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
+from . import permissions
 
 MARKER = ".complete"
 """Vouches for an entry. Its time of modification is that of the entry's last use."""
@@ -51,6 +52,7 @@ class Cache:
         root = Path(os.environ.get("OPFACTORY_CACHE") or platformdirs.user_cache_dir("opfactory"))
         cache = cls(root.expanduser().resolve())
         try:
+            permissions.share_as(cache.folder())
             if not {path.name for path in cache.folder().iterdir()} - {"lost+found"}:
                 (cache.root / TAG).write_text(TAG_TEXT)
             # Some network file systems keep locks on each host, so leave other hosts' alone.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import signal
 import sys
@@ -12,7 +13,18 @@ import typer
 from typer.core import TyperCommand
 
 from .. import __version__
-from . import building, caching, display, failures, installing, planning, proving, publishing
+from ..system.process import stop_descendants
+from . import (
+    building,
+    caching,
+    display,
+    failures,
+    inspecting,
+    installing,
+    planning,
+    proving,
+    publishing,
+)
 
 app = typer.Typer(
     help="Build DeepSpeed's ops into wheels, and publish them. --debug shows tracebacks.",
@@ -32,6 +44,7 @@ class _Command(TyperCommand):
 
 _EXAMPLES: dict[Callable[..., None], str] = {
     installing.install: ".venv --ops training,transformer_inference",
+    inspecting.scan: "~/projects /opt/envs --index dist > matrix.yaml",
     planning.plan: "--matrix --sample",
     planning.outdated: "--matrix",
     planning.schema: "matrix > matrix.schema.json",
@@ -41,6 +54,7 @@ _EXAMPLES: dict[Callable[..., None], str] = {
     proving.pack: "dist/packages/ds_prebuilt_ops_bin-*.whl --out gpu-check.pyz",
     proving.record: "gpu-check.json --index dist",
     publishing.publish: "dist/packages/*.whl --to s3://wheels/ops",
+    inspecting.status: "dist --check",
     publishing.yank: "1+ds.0.20.3.torch.2.14.1.cu.130.1 --reason slow",
     publishing.reindex: "dist",
     publishing.serve: "dist --host 0.0.0.0 --port 8080",
@@ -68,6 +82,11 @@ def _options(
     pass
 
 
+def _interrupt(number: int, frame: object) -> None:
+    stop_descendants(os.getpid())  # Those of other threads too.
+    raise KeyboardInterrupt
+
+
 def main() -> None:
     arguments = [word for word in sys.argv[1:] if word != "--debug"]
     # typer has no option whose value is optional, so a bare --matrix gets its default here.
@@ -75,7 +94,7 @@ def main() -> None:
         if arguments[position : position + 1] == ["--matrix"] and following.startswith("-"):
             arguments[position] += f"={planning.DEFAULT_MATRIX}"
     # So that a job scheduler's signal cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt)
     try:
         app(arguments, "opfactory")
     except Exception as error:

@@ -19,7 +19,11 @@ _T = TypeVar("_T")
 
 
 def attempt(
-    job: Job, what: str, work: Callable[[], _T], passing: type[Exception] | None = None
+    job: Job,
+    what: str,
+    work: Callable[[], _T],
+    passing: type[Exception] | None = None,
+    on_failure: Callable[[str], object] = str,
 ) -> _T | None:
     """Do one of several independent pieces of work. If it fails, say why and return None."""
     try:
@@ -29,7 +33,9 @@ def attempt(
             raise
         with contextlib.suppress(OSError):  # The disk may be full.
             job.log.write(redact(traceback.format_exc()))
-        display.say(f"FAILED: {what}\n{explain(error)}\nLog: {job.log.path}")
+        message = explain(error)
+        display.say(f"FAILED: {what}\n{message}\nLog: {job.log.path}")
+        on_failure(message)
         return None
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from .. import pipeline, recipes
+from .. import companions, matrix, pipeline, recipes
 from ..cache import Cache, digest
 from ..errors import InputError
 from ..index import StaticIndex, open_index, open_static, printable
@@ -16,6 +16,7 @@ from ..job import Job
 from ..verify import OpenWheel
 from . import display
 from .failures import attempt
+from .planning import ProfileOption, read_plan
 
 _LOCKED = "ds_prebuilt_ops_locked-"
 _ANY_INDEX = "DIR|s3://BUCKET/PREFIX|UPLOAD_URL"
@@ -42,13 +43,15 @@ def publish(
         if not path.name.startswith(("deepspeed-", "packaging-", "ds_prebuilt_ops-", _LOCKED))
     ]
     # The others come along anyway, so that `publish dist/packages/*.whl` works.
-    opened = [OpenWheel.read(path) for path in binaries or wheels]
+    for path in binaries or wheels:  # Refuse bad input first. Only one is in memory at a time.
+        OpenWheel.read(path)
     job = _job("publish", to)
     index = open_index(job, to, simple_url)
-    results = [
-        attempt(job, wheel.path.name, partial(pipeline.publish_wheel, job, wheel, index, False))
-        for wheel in opened
-    ]
+
+    def publish_one(path: Path) -> pipeline.Published:
+        return pipeline.publish_wheel(job, OpenWheel.read(path), index, refresh=False)
+
+    results = [attempt(job, path.name, partial(publish_one, path)) for path in binaries]
     done = [published for published in results if published]
     if done:
         index.refresh([published.filename for published in done])
@@ -60,17 +63,35 @@ def publish(
 
 def yank(
     names: Annotated[
-        list[str], typer.Argument(metavar="WHEEL...", help="File names, or versions.")
-    ],
+        list[str] | None, typer.Argument(metavar="[WHEEL]...", help="File names, or versions.")
+    ] = None,
     index: Annotated[str, typer.Option(metavar="DIR|s3://...", help="The index.")] = "dist",
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="What installers tell their users.")
     ] = "",
     undo: Annotated[bool, typer.Option("--undo", help="Offer them again.")] = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Such wheels: by an axis or revision. Repeatable."),
+    ] = None,
 ) -> None:
     """Stop installers from choosing wheels. An exact pin still gets them."""
-    for filename in open_static(existing_index(index)).set_yanked(names, None if undo else reason):
+    if bool(names) == bool(only):
+        raise InputError("name the wheels, or select them with --only KEY=VALUE, but not both.")
+    opened = open_static(existing_index(index))
+    for filename in opened.set_yanked(
+        names or _selected(opened, only or []), None if undo else reason
+    ):
         print(f"{'restored' if undo else 'yanked'}: {filename}")
+
+
+def _selected(index: StaticIndex, only: list[str]) -> list[str]:
+    wheels = {name: record.binary for name, record in index.records().items() if record.binary}
+    rows = [binary.axes | {"revision": str(binary.revision)} for binary in wheels.values()]
+    names, chosen = list(wheels), matrix.select_rows(rows, only, recipes.load())
+    if not chosen:
+        raise InputError("--only selects no wheel of this index. `opfactory status` lists them.")
+    return [names[position] for position in chosen]
 
 
 def reindex(
@@ -98,13 +119,32 @@ def serve(
         int, typer.Option(min=0, max=65535, metavar="P", help="0 takes a free one.")
     ] = 8080,
     upstream: Annotated[
-        str | None, typer.Option(metavar="URL", help="Redirect other projects to this index.")
+        str | None, typer.Option(metavar="URL", help="Serve other projects from this index.")
     ] = None,
+    requests: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep requests for cells here. It needs --matrix."),
+    ] = None,
+    matrix_file: Annotated[
+        Path | None,
+        typer.Option("--matrix", metavar="[FILE]", help="The cells that may be requested."),
+    ] = None,
+    profile: ProfileOption = None,
 ) -> None:
-    """Serve an index, read-only."""
-    from ..index import server  # Slow to import.
+    """Serve an index, and with --requests take requests for the cells that it lacks."""
+    from ..farm.desk import Desk  # Slow to import.
+    from ..index import server
 
-    application = server.application(folder, upstream)
+    if bool(requests) != bool(matrix_file) or (profile and not requests):
+        raise InputError("--requests DIR and --matrix FILE go together, and --profile with them.")
+    routes = []
+    if requests:
+        cells = read_plan(matrix_file, profile, None, recipes.load(), None).cells
+        routes.append(Desk(folder, requests, cells).route)
+        if not (folder / "packages").exists():  # Requests may come before the first wheel.
+            companions.publish(_job("serve", str(folder)), new := open_static(str(folder)), None)
+            new.refresh()
+    application = server.application(folder, upstream, routes)
     listener = server.listen(host, port)
     name = f"[{host}]" if ":" in host else host
     print(f"Serving {folder} at http://{name}:{listener.getsockname()[1]}/simple", flush=True)

@@ -5,22 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..cell import PYPI, Cell, Release
-from ..ds_prebuilt_ops.resolver import installers
+from ..cell import AXES, PYPI, Cell, Release
+from ..ds_prebuilt_ops.resolver import installers, query
+from ..ds_prebuilt_ops.resolver.simple import Link
 from ..ds_prebuilt_ops.spec.filenames import wheel_name
 from ..ds_prebuilt_ops.spec.manifest import version_of
 from ..ds_prebuilt_ops.spec.names import BINARY
 from ..errors import InputError
 from ..index import StaticIndex, open_static, printable
 from ..index.pages import PACKAGES
-from ..index.store import FolderStore
 from ..recipes import Recipes
 
 
 def unpublished(cells: Sequence[Cell], location: str, recipes: Recipes) -> list[Cell]:
     """A yanked wheel counts as published: its name cannot be used again."""
-    published = set(_filenames(location))
+    published = {link.filename for link in _links(location)}
     return [cell for cell in cells if _wheel_name(cell, recipes) not in published]
+
+
+def offered_stacks(location: str) -> set[tuple[str, ...]]:
+    """Return the five values of each released stack for which installers find a wheel."""
+    offers = filter(None, map(query.offer_of, _links(location)))
+    return {
+        tuple(getattr(target, axis) for axis in AXES)
+        for target in (offer.candidate.target for offer in offers if offer.link.yanked is None)
+        if target.deepspeed_is_release and not target.torch_fingerprint
+    }
 
 
 def _wheel_name(cell: Cell, recipes: Recipes) -> str | None:
@@ -31,15 +41,15 @@ def _wheel_name(cell: Cell, recipes: Recipes) -> str | None:
     return wheel_name(version_of(target, cell.revision), target)
 
 
-def _filenames(location: str) -> list[str]:
+def _links(location: str) -> list[Link]:
     name = printable(location)
     if location.startswith(("http://", "https://", "file://")):
         return _linked(location)
     if location.startswith("s3://"):
-        return open_static(location).filenames()
+        return _held(open_static(location))
     if "://" in location or not location:
         raise InputError(
-            f"--skip-published {name!r}: name a folder, s3://BUCKET/PREFIX, or the URL that pip "
+            f"{name!r} is no index. Name a folder, s3://BUCKET/PREFIX, or the URL that pip "
             "reads, which ends in /simple."
         )
     folder = Path(location)
@@ -49,11 +59,19 @@ def _filenames(location: str) -> list[str]:
             f"{name} is not an index: it has no {PACKAGES}/ folder. Name the folder that --out or "
             "--to was given, or an empty one."
         )
-    # Not open_static(), which needs the right to write.
-    return StaticIndex(FolderStore(folder)).filenames()
+    return _held(open_static(location, to_write=False))
 
 
-def _linked(url: str) -> list[str]:
+def _held(index: StaticIndex) -> list[Link]:
+    records = index.records()
+    return [
+        Link(name, "", "", record.yanked if record else None, False)
+        for name in index.filenames()
+        if (record := records.get(name)) is None or record.is_offered
+    ]
+
+
+def _linked(url: str) -> list[Link]:
     client = installers.detect().settings().client
     links = client.project(url, BINARY)
     # A new index lacks the project too. A wrong URL must not pass for one, and rebuild every cell.
@@ -63,4 +81,4 @@ def _linked(url: str) -> list[str]:
             f"there is no index at {printable(url)}. Name the URL that pip reads; it ends in "
             "/simple. Before the first wheel is published, leave --skip-published out."
         )
-    return [link.filename for link in links]
+    return links

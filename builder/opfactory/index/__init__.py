@@ -25,7 +25,7 @@ def open_index(job: Job, location: str, simple_url: str | None = None) -> Index:
     return open_static(location)
 
 
-def open_static(location: str) -> StaticIndex:
+def open_static(location: str, to_write: bool = True) -> StaticIndex:
     _check_login(location)
     if location.startswith("s3://"):
         from .s3 import S3Store
@@ -36,7 +36,9 @@ def open_static(location: str) -> StaticIndex:
             f"{redact(location)} is neither a folder nor s3://BUCKET/PREFIX. On an index server, "
             "yank or remove a wheel with the server's own tools, then run `opfactory reindex URL`."
         )
-    return StaticIndex(FolderStore.open(Path(location)))
+    return StaticIndex(
+        FolderStore.open(Path(location)) if to_write else FolderStore(Path(location))
+    )
 
 
 def printable(location: str) -> str:

@@ -1,11 +1,15 @@
-"""Refuses to build a published revision again from other inputs."""
+"""Compares a cell with what an index has published of it."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from ..cell import Cell, Installed
+from ..ds_prebuilt_ops.spec.fit import Target
 from ..errors import FactoryError
+from ..job import Job
+from .interface import Index
 from .record import Record
 
 
@@ -27,6 +31,18 @@ def refuse_changes(record: Record, inputs: dict[str, Any], cell: Cell) -> None:
         raise FactoryError(
             f"revision {cell.revision} of this cell is already published, from other inputs:"
             f"{changes}\nA published wheel never changes. {fix}"
+        )
+
+
+def warn_of_dropped_ops(
+    job: Job, index: Index, target: Target, revision: int, ops: Collection[str]
+) -> None:
+    dropped = set(index.ops_before(target, revision)) - set(ops) if revision > 1 else None
+    if dropped:
+        job.progress(
+            f"warning: revision {revision} drops {', '.join(sorted(dropped))}, which the revision "
+            "before it has. Jobs that use them will fail once they upgrade. If that is not meant, "
+            "add them to `ops`; a revision that is already published can be yanked."
         )
 
 

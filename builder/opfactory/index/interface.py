@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
+from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.names import PERSONAL
 from ..errors import FactoryError, InputError
 from ..verified import Verified
@@ -30,6 +31,9 @@ class ConflictError(FactoryError):
 class Index(Protocol):
     def serves(self, project: str, version: str | None = None) -> bool:
         """Whether installers can already get a project from it, so that we need not add it."""
+
+    def ops_before(self, target: Target, revision: int) -> list[str]:
+        """Name the ops of the revision of a cell that this one takes the place of."""
 
     def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
         """Store a file, and return whether it is new. Raises ConflictError if it would change."""

@@ -14,6 +14,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from ..cell import AXES
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.manifest import Manifest, from_fields
 from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH
@@ -40,6 +41,15 @@ class Binary:
     def target(self) -> Target:
         return self.cell
 
+    @property
+    def axes(self) -> dict[str, str]:
+        return {axis: getattr(self.cell, axis) for axis in AXES}
+
+    @property
+    def is_of_releases(self) -> bool:
+        """Whether it is a matrix's ordinary cell, and not for a fork or a private torch."""
+        return self.cell.deepspeed_is_release and not self.cell.torch_fingerprint
+
 
 @dataclass(frozen=True)
 class GpuRun:
@@ -64,6 +74,8 @@ class Record:
     yanked: str | None = None
     """The reason, which may be empty, once it is yanked."""
     gpu_runs: list[GpuRun] = field(default_factory=list)
+    uploaded: str | None = None
+    """When it came onto this index, in UTC, as PEP 700 writes it."""
 
     @property
     def is_offered(self) -> bool:

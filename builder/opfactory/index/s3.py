@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import mimetypes
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..errors import FactoryError, InputError
@@ -49,6 +50,11 @@ class S3Store:
                 path.rpartition("/")[2] for path in self._files.ls(f"{self._url}/{folder}")
             )
         return []
+
+    def modified(self, path: str) -> datetime:
+        with self._explained():
+            found: datetime = self._call("head_object", path)["LastModified"]
+            return found
 
     def create(self, path: str, data: bytes) -> bool:
         while not self._put(path, data, None, "max-age=86400"):

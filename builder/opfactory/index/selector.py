@@ -7,6 +7,7 @@ import gzip
 import io
 import re
 import tarfile
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -29,6 +30,25 @@ requires = []
 build-backend = "ds_prebuilt_ops_sdist.selector.backend"
 backend-path = ["."]
 """
+
+
+class Pace:
+    """When a long run makes a selector: after its 1st, 4th, 16th... wheel, and at least daily.
+
+    A selector can never be removed, and a server without yanks has installers try each in turn.
+    """
+
+    def __init__(self) -> None:
+        self.is_behind = False
+        self._count, self._next, self._last = 0, 1, time.monotonic()
+
+    def is_due(self) -> bool:
+        """Count one more change to the index."""
+        self._count += 1
+        self.is_behind = self._count < self._next and time.monotonic() - self._last < 86400
+        if not self.is_behind:
+            self._next, self._last = self._count * 4, time.monotonic()
+        return not self.is_behind
 
 
 def newest(filenames: Iterable[str]) -> str | None:

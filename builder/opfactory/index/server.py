@@ -1,14 +1,20 @@
-"""Serves a folder's index, read-only. Passwords and TLS are a front server's job."""
+"""Serves a folder's index, and never changes it. Passwords and TLS are a front server's job."""
 
 from __future__ import annotations
 
+import copy
+import hashlib
+import json
 import re
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 
 import uvicorn
 from packaging.utils import InvalidName, canonicalize_name
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
@@ -17,12 +23,13 @@ from starlette.staticfiles import StaticFiles
 from ..ds_prebuilt_ops.spec.names import LOADER
 from ..errors import FactoryError, InputError
 from .pages import PACKAGES
+from .upstream import merged
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _HTML = "application/vnd.pypi.simple.v1+html"
 
 
-def application(root: Path, upstream: str | None) -> Starlette:
+def application(root: Path, upstream: str | None, more: Sequence[Route] = ()) -> Starlette:
     if not (root / PACKAGES).is_dir():
         raise InputError(
             f"{root} is not an index: it has no {PACKAGES}/ folder. Run `opfactory build` first."
@@ -35,7 +42,7 @@ def application(root: Path, upstream: str | None) -> Starlette:
         )
 
     def front_page(request: Request) -> Response:
-        return _page(root / "index.html", "text/html")
+        return _page(request, _read(root / "index.html"), "text/html")
 
     def projects(request: Request) -> Response:
         return _negotiated(root / "simple", request)
@@ -49,13 +56,20 @@ def application(root: Path, upstream: str | None) -> Starlette:
         ours = name.startswith((LOADER, "opfactory"))
         if upstream and not ours and not (root / "simple" / name).is_dir():
             return RedirectResponse(f"{upstream.rstrip('/')}/{name}/", 302)
+        own = _read(root / "simple" / name / "index.json") if upstream and not ours else None
+        if upstream and own:
+            kind = _kind(request)
+            return _page(request, merged(json.loads(own), upstream, kind == _JSON), kind)
         return _negotiated(root / "simple" / name, request)
 
+    # Only for pages: wheels are compressed already.
+    gzip = [Middleware(GZipMiddleware, compresslevel=4)]
     return Starlette(
         routes=[
-            Route("/", front_page),
-            Route("/simple/", projects),
-            Route("/simple/{name}/", project),
+            Route("/", front_page, middleware=gzip),
+            Route("/simple/", projects, middleware=gzip),
+            Route("/simple/{name}/", project, middleware=gzip),
+            *more,
             Mount(f"/{PACKAGES}", StaticFiles(directory=root / PACKAGES)),
         ]
     )
@@ -76,23 +90,42 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def run(app: Starlette, listener: socket.socket) -> None:
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    logs = copy.deepcopy(uvicorn.config.LOGGING_CONFIG)
+    logs["handlers"]["access"]["stream"] = "ext://sys.stderr"
+    logs["formatters"]["access"]["fmt"] = (
+        '%(asctime)s %(client_addr)s "%(request_line)s" %(status_code)s'
+    )
+    logs["loggers"]["uvicorn.error"]["level"] = "WARNING"
+    uvicorn.Server(uvicorn.Config(app, log_config=logs)).run([listener])
 
 
 def _negotiated(folder: Path, request: Request) -> Response:
+    kind = _kind(request)
+    return _page(request, _read(folder / ("index.json" if kind == _JSON else "index.html")), kind)
+
+
+def _kind(request: Request) -> str:
     qualities = {}
     for entry in request.headers.get("accept", "").replace(".latest+", ".v1+").split(","):
         quality = re.search(r";\s*q=(\d(?:\.\d*)?)", entry)
         qualities[entry.partition(";")[0].strip()] = float(quality[1]) if quality else 1
-    kind = max(("text/html", _JSON, _HTML), key=lambda kind: qualities.get(kind, 0))
-    return _page(folder / ("index.json" if kind == _JSON else "index.html"), kind)
+    return max(("text/html", _JSON, _HTML), key=lambda kind: qualities.get(kind, 0))
 
 
-def _page(path: Path, kind: str) -> Response:
-    # Read in one go: a publisher may replace the file between a stat and an open.
+def _read(path: Path) -> bytes | None:
+    # In one go: a publisher may replace the file between a stat and an open.
     try:
-        return Response(
-            path.read_bytes(), 200, {"Vary": "Accept", "Cache-Control": "no-cache"}, kind
-        )
+        return path.read_bytes()
     except OSError:
+        return None
+
+
+def _page(request: Request, body: bytes | None, kind: str) -> Response:
+    if body is None:
         return PlainTextResponse("This index does not have that.\n", 404)
+    # Weak, as the compressed page has the same one.
+    etag = f'W/"{hashlib.sha256(kind.encode() + body).hexdigest()[:32]}"'
+    headers = {"Vary": "Accept", "Cache-Control": "no-cache", "ETag": etag}
+    if etag[2:] in request.headers.get("if-none-match", ""):
+        return Response(None, 304, headers)
+    return Response(body, 200, headers, kind)

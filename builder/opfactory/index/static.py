@@ -7,12 +7,17 @@ publisher may die at any point, and the next one completes its work.
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Callable, Collection, Iterable, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from ..ds_prebuilt_ops.resolver.rank import Candidate
+from ..ds_prebuilt_ops.spec.filenames import wheel_name
+from ..ds_prebuilt_ops.spec.fit import Target
+from ..ds_prebuilt_ops.spec.manifest import version_of
 from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PERSONAL
 from ..errors import FactoryError, InputError, suggest
 from ..verified import Verified
@@ -29,11 +34,23 @@ _Records = dict[str, Record]
 
 class StaticIndex:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._parsed: tuple[bytes | None, _Records] = (None, {})
+        self._pace: selector.Pace | None = None
+
+    @contextlib.contextmanager
+    def long_run(self) -> Iterator[None]:
+        """Within it, a refresh updates the pages, but makes a new selector only now and then."""
+        pace = self._pace = selector.Pace()
+        try:
+            yield
+        finally:
+            self._pace = None
+            if pace.is_behind:
+                self.refresh()
 
     def filenames(self) -> list[str]:
-        names = (name for name in self._store.names(PACKAGES) if name.endswith((".whl", ".tar.gz")))
+        names = (name for name in self.store.names(PACKAGES) if name.endswith((".whl", ".tar.gz")))
         # A personal wheel that was copied in by hand is never offered.
         return [name for name in names if not (f".{PERSONAL}-cp3" in name and "+ds." in name)]
 
@@ -41,12 +58,22 @@ class StaticIndex:
         prefix = f"{project.replace('-', '_')}-{f'{version}-' if version else ''}"
         return any(name.startswith(prefix) and name.endswith(".whl") for name in self.filenames())
 
+    def ops_before(self, target: Target, revision: int) -> list[str]:
+        wanted = wheel_name(version_of(target, 0), target)
+        earlier = [
+            record.binary
+            for record in self.records().values()
+            if record.binary and record.binary.revision < revision and record.yanked is None
+            if re.sub(r"\.\d+-cp", ".0-cp", record.filename) == wanted
+        ]
+        return max(earlier, key=lambda binary: binary.revision).ops if earlier else []
+
     def record(self, filename: str) -> Record | None:
         """Return the record of a file that is on the index."""
-        return self._record(filename) if self._store.exists(f"{PACKAGES}/{filename}") else None
+        return self._record(filename) if self.store.exists(f"{PACKAGES}/{filename}") else None
 
     def read(self, filename: str) -> bytes:
-        return self._store.read(f"{PACKAGES}/{filename}") or b""
+        return self.store.read(f"{PACKAGES}/{filename}") or b""
 
     def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
         """Store a file, and return whether it is new. ``refresh`` then links it."""
@@ -54,8 +81,8 @@ class StaticIndex:
         refuse_personal(record)
         known = self.records().get(filename)  # First, so that a newer format stops every write.
         path = f"{PACKAGES}/{filename}"
-        is_new = self._store.create(path, data)
-        if not is_new and self._store.read(path) != data:
+        is_new = self.store.create(path, data)
+        if not is_new and self.store.read(path) != data:
             raise ConflictError(filename)
         self._write_record(record, metadata, known, verified)
         return is_new
@@ -83,16 +110,17 @@ class StaticIndex:
             return change(Record.loads(data or b"") or known).dumps()
 
         for name in filenames:
-            self._store.update(f"{PACKAGES}/{name}.json", partial(amended, self._record(name)))
+            self.store.update(f"{PACKAGES}/{name}.json", partial(amended, self._record(name)))
         self.refresh(filenames)
 
     def refresh(self, changed: Collection[str] = ()) -> None:
         """Bring the pages up to date. Only new and ``changed`` files' records are read."""
         self._gather(changed)
-        selector.renew(self, self._newest_selector, self._candidates)
-        self._gather(())
+        if self._pace is None or self._pace.is_due():
+            selector.renew(self, self._newest_selector, self._candidates)
+            self._gather(())
         # A project whose last file was removed still has a page, which has to lose its links.
-        paged = [name for name in self._store.names("simple") if name and "." not in name]
+        paged = [name for name in self.store.names("simple") if name and "." not in name]
         projects = {*paged, *(record.project for record in self.records().values())}
         # The selector comes last, as it pins what is on the other pages.
         for project in sorted(projects, key=lambda name: (name == LOADER, name)):
@@ -114,17 +142,17 @@ class StaticIndex:
         self.refresh(self.filenames())
 
     def records(self) -> _Records:
-        return self._parse(self._store.read(_ALL_RECORDS))
+        return self._parse(self.store.read(_ALL_RECORDS))
 
     def _record(self, filename: str) -> Record:
         return self._beside(filename) or self._adopt(filename, self.records().get(filename))
 
     def _beside(self, filename: str) -> Record | None:
-        return Record.loads(self._store.read(f"{PACKAGES}/{filename}.json") or b"")
+        return Record.loads(self.store.read(f"{PACKAGES}/{filename}.json") or b"")
 
     def _adopt(self, filename: str, known: Record | None) -> Record:
         """Write a file's record from the file itself."""
-        record, metadata = describe(filename, self._store.read(f"{PACKAGES}/{filename}") or b"")
+        record, metadata = describe(filename, self.store.read(f"{PACKAGES}/{filename}") or b"")
         beside = self._beside(filename)
         if beside and beside.sha256 != record.sha256:
             raise FactoryError(
@@ -143,7 +171,9 @@ class StaticIndex:
         """``known`` is the copy in records.json. It keeps a yank whose own record is lost."""
         path = f"{PACKAGES}/{record.filename}"
         if metadata:
-            self._store.update(f"{path}.metadata", partial(_constant, metadata))
+            self.store.update(f"{path}.metadata", partial(_constant, metadata))
+
+        modified = self._modified(record.filename)
 
         def merge(data: bytes | None) -> bytes:
             nonlocal record
@@ -155,18 +185,21 @@ class StaticIndex:
                 verified=old.verified or list(verified),
                 yanked=old.yanked,
                 gpu_runs=old.gpu_runs,
+                uploaded=old.uploaded or modified,
             )
             return record.dumps()
 
-        self._store.update(f"{path}.json", merge)
+        self.store.update(f"{path}.json", merge)
         return record
 
     def _gather(self, changed: Collection[str]) -> None:
         # Adopting writes, which an update may not do, so it happens first.
         known, stale = self.records(), set(changed)
         for filename in self.filenames():
-            if filename not in known:
-                self._record(filename)
+            record = known.get(filename) or self._record(filename)
+            if record.uploaded is None:  # From before records held that.
+                self._write_record(record, None, record)
+                stale.add(filename)
 
         def gather(data: bytes | None) -> bytes:
             records, old = {}, self._parse(data)
@@ -181,11 +214,14 @@ class StaticIndex:
             self._parsed = (gathered, records)
             return gathered
 
-        self._store.update(_ALL_RECORDS, gather)
+        self.store.update(_ALL_RECORDS, gather)
+
+    def _modified(self, filename: str) -> str:
+        return self.store.modified(f"{PACKAGES}/{filename}").strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def _newest_selector(self) -> bytes | None:
         name = selector.newest(self.filenames())
-        return self._store.read(f"{PACKAGES}/{name}") if name else None
+        return self.store.read(f"{PACKAGES}/{name}") if name else None
 
     def _candidates(self, _: list[Candidate]) -> list[Candidate]:
         return [
@@ -197,10 +233,10 @@ class StaticIndex:
     def _listed(self, records: Iterable[Record]) -> list[str]:
         """Leave out a project that another publisher has recorded, but not yet given its pages."""
         projects = sorted({record.project for record in records})
-        return [name for name in projects if "index.json" in self._store.names(f"simple/{name}")]
+        return [name for name in projects if "index.json" in self.store.names(f"simple/{name}")]
 
     def _render(self, path: str, render: Callable[[list[Record]], bytes]) -> None:
-        self._store.update(path, lambda _: render(list(self.records().values())))
+        self.store.update(path, lambda _: render(list(self.records().values())))
 
     def _parse(self, data: bytes | None) -> _Records:
         if data != self._parsed[0]:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Protocol
 
 from filelock import FileLock
 
 from ..errors import InputError
+
+_LARGE = 16 << 20
+"""The list of all records is looked at for every page. From this size on, it is read only once."""
 
 
 class Store(Protocol):
@@ -21,6 +26,8 @@ class Store(Protocol):
 
     def names(self, folder: str) -> list[str]: ...
 
+    def modified(self, path: str) -> datetime: ...
+
     def create(self, path: str, data: bytes) -> bool:
         """Write a file that never changes, unless it exists. Exactly one writer gets True."""
 
@@ -31,6 +38,7 @@ class Store(Protocol):
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._large: tuple[object, bytes] = (None, b"")
 
     @classmethod
     def open(cls, root: Path) -> FolderStore:
@@ -46,9 +54,19 @@ class FolderStore:
 
     def read(self, path: str) -> bytes | None:
         try:
-            return (self.root / path).read_bytes()
+            with (self.root / path).open("rb") as file:
+                status = os.fstat(file.fileno())
+                if status.st_size < _LARGE or not path.endswith(".json"):
+                    return file.read()
+                identity = (status.st_ino, status.st_size, status.st_ctime_ns)
+                if identity != self._large[0]:
+                    self._large = (identity, file.read())
+                return self._large[1]
         except FileNotFoundError:
             return None
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp((self.root / path).stat().st_mtime, timezone.utc)
 
     def exists(self, path: str) -> bool:
         return (self.root / path).exists()
@@ -72,8 +90,8 @@ class FolderStore:
 
     def _lock(self) -> FileLock:
         # The kernel frees it when its holder dies, so there is never a lock to delete.
-        (self.root / ".staging").mkdir(parents=True, exist_ok=True)
-        return FileLock(self.root / ".staging/lock")
+        self._make_folder(self.root / ".staging")
+        return FileLock(self.root / ".staging/lock", mode=self._mode(0o644))
 
     def _write(self, path: str, data: bytes) -> None:
         # One name will do under the lock, and what a killed writer left is then written over.
@@ -82,6 +100,20 @@ class FolderStore:
         with staged.open("wb") as file:
             file.write(data)
             file.flush()
+            os.fchmod(file.fileno(), self._mode(0o644))
             os.fsync(file.fileno())
-        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        self._make_folder((self.root / path).parent)
         staged.replace(self.root / path)
+
+    def _make_folder(self, folder: Path) -> None:
+        if not folder.is_dir():
+            if folder != self.root:
+                self._make_folder(folder.parent)
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir(parents=True)
+                folder.chmod(self._mode(0o755))
+
+    def _mode(self, readable: int) -> int:
+        """Whatever the umask, a web server can read, and a group that has the root can write."""
+        inherited = 0o2020 if readable & 0o100 else 0o020
+        return readable | (self.root.stat().st_mode & inherited)

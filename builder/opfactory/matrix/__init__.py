@@ -4,7 +4,7 @@ from .estimate import estimate
 from .expand import Plan, check_named_ops, expand, lone_cell, settle
 from .reader import Matrix, read
 from .sample import sample
-from .selection import select
+from .selection import select, select_rows
 
 __all__ = [
     "Matrix",
@@ -16,5 +16,6 @@ __all__ = [
     "read",
     "sample",
     "select",
+    "select_rows",
     "settle",
 ]

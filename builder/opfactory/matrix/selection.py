@@ -41,6 +41,17 @@ def select(plan: Plan, only: Sequence[str], recipes: Recipes) -> Plan:
     raise InputError(f"the matrix selects no cell:{reasons}\n{fix}")
 
 
+def select_rows(rows: list[dict[str, str]], only: Sequence[str], recipes: Recipes) -> list[int]:
+    """Return the positions of the rows that match. They have the axes, and ``revision``."""
+    wanted: dict[str, list[Any]] = {}
+    for option in only:
+        key, _, text = (part.strip() for part in option.partition("="))
+        is_revision = key.lower() == "revision"
+        axis, values = ("revision", text.split(",")) if is_revision else _parse(option, [], recipes)
+        wanted.setdefault(axis, []).extend(values)
+    return positions(Rows(rows, recipes).matching(wanted))
+
+
 def _parse(option: str, cells: list[Cell], recipes: Recipes) -> tuple[str, list[Any]]:
     key, _, text = (part.strip() for part in option.partition("="))
     axis = key.lower()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ..cache import permissions
 from ..ds_prebuilt_ops import __version__ as loader_version
 from ..ds_prebuilt_ops.errors import PrebuiltOpsError
 from ..ds_prebuilt_ops.loading.installed import InstalledWheel
@@ -79,4 +80,5 @@ def _pip_install(job: Job, found: Existing, *arguments: str | Path) -> None:
     # A constraint that pins an earlier wheel must not refuse the one that was asked for.
     variables = {"PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_HASHES": "0"}
     command = ["install", *flags, *arguments]
-    pip.run(job, "pip install", command, python=found.executable, variables=variables)
+    with permissions.as_the_user_set_them():
+        pip.run(job, "pip install", command, python=found.executable, variables=variables)

@@ -12,6 +12,14 @@ from ..recipes import Recipes
 from . import toolchain
 from .deepspeed import Source, tree_sha256
 
+_FOR_NVCC = "module_id.h"
+_AS_RELEASED = {
+    "driver_on_demand.h": "92c2fce5ffda1ce7526c238a906f36b57504ad7bf0df35ba1753161d753b2cbe",
+    _FOR_NVCC: "94ff62ba35c92317c52ed01dd897c038227e87e80f569890a40fc8f281f5ac35",
+}
+"""The first release counted these for every cell. They stand in where a file does not reach a cell,
+so that the cells which it published keep their inputs."""
+
 
 def toolchain_specs(
     recipes: Recipes, cell: Cell, version: str, host: str | None = None
@@ -33,13 +41,12 @@ def describe(recipes: Recipes, cell: Cell, version: str, fork: Source | None) ->
         name: recipes.fix(name, version, cell.axes).model_dump(exclude_defaults=True)
         for name in cell.ops
     }
-    native = filter(Path.is_file, recipes.native.rglob("*"))
     # As on the cell's own machine type, so that any machine can tell that a cell is up to date.
     specs = toolchain_specs(recipes, cell, version, cell.arch)
     applied = [
         {name: [found.flags, found.macro] for name, found in sets.items()},
         fixes,
-        {str(path.relative_to(recipes.native)): file_sha256(path) for path in native},
+        _native_files(recipes, cell, str(fixes)),
     ]
     inputs = {
         "ops": list(cell.ops),
@@ -51,3 +58,15 @@ def describe(recipes: Recipes, cell: Cell, version: str, fork: Source | None) ->
         parts = ["accelerator", "csrc", "op_builder", "setup.py"]
         inputs["fork"] = tree_sha256(fork.tree, parts)[:12]
     return inputs
+
+
+def _native_files(recipes: Recipes, cell: Cell, own_fixes: str) -> dict[str, str]:
+    """Hash the files in recipes/native that can reach the cell."""
+    hashes = dict(_AS_RELEASED)
+    for path in filter(Path.is_file, recipes.native.rglob("*")):
+        name = str(path.relative_to(recipes.native))
+        # A file that no fix names may be included by any other.
+        is_named = any(name in flag for fix in recipes.fixes.fixes for flag in fix.add_flags)
+        if cell.flavour.is_cuda if name == _FOR_NVCC else name in own_fixes or not is_named:
+            hashes[name] = file_sha256(path)
+    return hashes

@@ -95,7 +95,8 @@ def _decode(path: Path) -> str:
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Every valid value is ASCII or a path, so another encoding can only be in a comment, or show.
     text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
-    return re.sub(r"(?m)[ \t]+$", "", re.sub(r"\r+\n?", "\n", text.translate(_TYPOGRAPHY)))
+    lines = re.split(r"\r+\n?|\n", text.translate(_TYPOGRAPHY))
+    return "\n".join(line.rstrip(" \t") for line in lines)
 
 
 def _syntax_error(path: Path, error: MarkedYAMLError) -> InputError:

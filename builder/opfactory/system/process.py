@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -9,6 +10,8 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import FactoryError
@@ -67,11 +70,20 @@ class Log:
                     if on_line:
                         on_line(line)
             except BaseException:
+                stop_descendants(process.pid)
                 process.terminate()
                 raise
         if process.returncode:
             raise CommandError(purpose, process.returncode, "".join(lines))
         return "".join(lines)
+
+
+def stop_descendants(pid: int) -> None:
+    """A signal to a program does not reach its children, such as ninja and its compilers."""
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                child.terminate()
 
 
 def first_error(output: str) -> str:

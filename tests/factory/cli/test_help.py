@@ -15,7 +15,7 @@ def test_each_command_has_an_example_and_shows_no_python_type(command):
     assert not re.search(r"<[\w\[\]]+>", text)
 
 
-@pytest.mark.parametrize("command", ["doctor", "selftest", "resolve", "install"])
+@pytest.mark.parametrize("command", ["doctor", "selftest", "resolve", "install", "request"])
 def test_the_loaders_commands_have_examples(command, capsys):
     with pytest.raises(SystemExit):
         loader_cli.main([command, "--help"])

@@ -49,7 +49,10 @@ def test_machines_agree_wherever_the_matrix_is(opfactory, tmp_path):
 
     assert shard("a", "1/3", 1) + shard("z", "2/3", 2) == ["m", "own"]
     assert shard("a", "3/3", 3) == []
-    assert "0 cells" in opfactory("build", "--matrix", "--shard=3/3", cwd=tmp_path / "a").stderr
+    assert (
+        "No cell is left to build"
+        in opfactory("build", "--matrix", "--shard=3/3", cwd=tmp_path / "a").stderr
+    )
 
 
 @pytest.mark.parametrize("text", ["0/4", "5/4", "1", "a/b", "1/0", "1/999999"])

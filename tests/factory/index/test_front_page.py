@@ -148,7 +148,7 @@ def test_hostile_metadata_stays_text(tmp_path, visit):
     verified = [Verified(HOSTILE, [], HOSTILE, [HOSTILE])]
     records = [
         replace(record, filename=HOSTILE, binary=binary, verified=verified),
-        replace(record, yanked=HOSTILE),
+        replace(record, yanked=HOSTILE, verified=verified),
     ]
     (tmp_path / "index.html").write_bytes(front_page.render(records))
 
@@ -176,7 +176,7 @@ def test_each_op_is_counted_once():
         row("fused_adam", "cuda", "baseline", "loaded"),
         row("shm_comm", "cpu", "avx512"),
     ]
-    assert Tile(SimpleNamespace(verified=verified), None).checked == {
+    assert Tile(SimpleNamespace(verified=verified, gpu_runs=[]), None).checked == {
         "run on a CPU": ["cpu_adam"],
         "loaded, not run": ["fused_adam"],
         "linked, not run": ["shm_comm"],

@@ -89,7 +89,8 @@ def test_a_publisher_to_a_bucket_killed_after_any_write(bucket, binary, publish,
 
 def test_another_publisher_links_what_a_dead_one_left(folder, binary, publish):
     left, other = binary("2.12.0"), binary("2.13.0")
-    FolderStore.open(folder.root).create(f"packages/{left.name}", left.read_bytes())
+    for path in (left, left.with_name(f"{left.name}.json")):
+        FolderStore.open(folder.root).create(f"packages/{path.name}", path.read_bytes())
     publish(folder, other)
     folder.check_links()
     assert set(folder.links()) == {left.name, other.name}

@@ -1,19 +1,21 @@
 """``opfactory serve``, as a process."""
 
 import contextlib
+import gzip
 import http.client
 import json
 import re
 import socket
 import subprocess
 import sys
-from http.server import BaseHTTPRequestHandler
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler
 from types import SimpleNamespace
 from urllib.parse import quote, urlsplit
 
 import pytest
 
-from factory.index.visitor import BINARY, LOADER, Site, version_of
+from factory.index.visitor import BINARY, LOADER, Site, anchors, version_of
 from opfactory.index import open_static, server
 from support import servers, standins, tools
 
@@ -44,10 +46,16 @@ def served(tmp_path_factory):
     with servers.in_thread(Upstream) as upstream:
         command = [sys.executable, "-m", "opfactory", "serve", folder.root, "--port", "0"]
         command += ["--upstream", f"http://{upstream}/simple/"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        log = wheels / "access.log"
+        with (
+            log.open("w") as file,
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=file, text=True) as process,
+        ):
             try:
                 url = process.stdout.readline().split()[-1]
-                yield SimpleNamespace(url=url, folder=folder, wheel=wheel, upstream=upstream)
+                yield SimpleNamespace(
+                    url=url, folder=folder, wheel=wheel, upstream=upstream, log=log
+                )
             finally:
                 process.kill()
 
@@ -181,3 +189,50 @@ def test_answers_are_not_held_back_for_an_acknowledgement():
     listener = server.listen("127.0.0.1", 0)
     with listener, socket.create_connection(listener.getsockname()), listener.accept()[0] as peer:
         assert peer.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
+def test_pages_have_an_etag_are_compressed_and_requests_are_logged(served):
+    plain = ask(served.url, "/")
+    packed = ask(served.url, "/", **{"Accept-Encoding": "gzip"})
+    assert gzip.decompress(packed.body) == plain.body
+    assert ask(served.url, "/", **{"If-None-Match": plain.headers["ETag"]}).status == 304
+    assert ask(served.url, "/", **{"If-None-Match": '"other"'}).status == 200
+    assert '"GET / HTTP/1.1" 304' in served.log.read_text()
+
+
+@pytest.mark.parametrize("is_plain", [False, True], ids=["json", "html"])
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_release_on_the_index_hides_no_other(
+    installer, is_plain, folder, binary, publish, make_environment, tmp_path
+):
+    publish(folder, binary())
+    (public := tmp_path / "public/packages").mkdir(parents=True)
+    # An earlier release put packaging on every index.
+    for place, version in ((public, "24.0"), (folder.root / "packages", "26.0")):
+        standins.package(place, "packaging", version, {})
+    standins.deepspeed(public, "0.20.3")
+    for root in (public.parent, folder.root):
+        open_static(str(root)).refresh()
+    with contextlib.ExitStack() as running:
+        if is_plain:
+            handler = partial(SimpleHTTPRequestHandler, directory=public.parent)
+            upstream = f"http://{running.enter_context(servers.in_thread(handler))}/simple"
+        else:
+            upstream = running.enter_context(servers.static(public.parent)).url
+        ours = running.enter_context(servers.static(folder.root, "--upstream", upstream))
+        environment = make_environment(installer)
+        environment.pip("install", "--no-deps", "-i", ours.url, "deepspeed", "packaging<25")
+        links = anchors(servers.request(f"{ours.url}/deepspeed/"))
+    assert environment.versions() == {"deepspeed": "0.20.3", "packaging": "24.0"}
+    assert ["#sha256=" in link["href"] for link in links] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("installer", "flag"), [("pip", "--uploaded-prior-to"), ("uv", "--exclude-newer")]
+)
+def test_installers_can_choose_by_upload_time(served, make_environment, installer, flag):
+    command = ["install", "--no-deps", "-i", served.url, BINARY, flag]
+    environment = make_environment(installer)
+    environment.pip(*command, "2001-01-01T00:00:00Z", status=1)
+    environment.pip(*command, "2999-01-01T00:00:00Z")
+    assert BINARY in environment.versions()

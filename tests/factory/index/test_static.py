@@ -14,7 +14,7 @@ from opfactory.index.s3 import S3Store
 from opfactory.index.store import FolderStore
 from support import standins
 
-PROJECTS = ["deepspeed", LOADER, BINARY]
+PROJECTS = ["deepspeed", LOADER, BINARY, "ds-prebuilt-ops-locked"]
 
 
 def metadata_of(wheel):
@@ -193,14 +193,14 @@ def test_reindex_restores_what_is_damaged(folder, used, command, patterns, damag
     assert folder.contents() == before
 
 
-def test_reindex_needs_only_the_wheels(folder, used, command, tmp_path):
+def test_reindex_needs_only_the_wheels_and_their_records(folder, used, command, tmp_path):
     bare = folder.in_folder(tmp_path / "bare")
-    others = shutil.ignore_patterns("*.json", "*.metadata", "*.tar.gz")
+    others = shutil.ignore_patterns("*.gz.json", "*.metadata", "*.tar.gz")
     shutil.copytree(folder.root / "packages", bare.root / "packages", ignore=others)
     command("reindex", bare.root)
     bare.check_links()
     assert list(bare.links()) == list(folder.links())
-    assert bare.offered() == {("2.13.0", 1), ("2.13.0", 2)}
+    assert bare.offered() == folder.offered()
 
 
 def test_reindex_in_a_bucket(bucket, binary, publish, command):
@@ -232,7 +232,7 @@ def test_reindex_does_not_vouch_for_a_wheel_that_changed(folder, used, binary, c
     used.with_name(f"{used.name}.json").unlink()
     command("reindex", folder.root)
     folder.check_links()
-    assert folder.record(used)["verified"] == []
+    assert used.name not in folder.links()
 
 
 def test_reindex_names_an_unreadable_wheel(folder, used, command):

@@ -11,6 +11,7 @@ import keyring
 import pytest
 
 from opfactory.ds_prebuilt_ops import __version__ as loader_version
+from opfactory.ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from opfactory.index import open_static
 from support import servers, standins, tools
 from support.standins import target
@@ -28,6 +29,8 @@ def index(tmp_path_factory):
     opened = open_static(str(root))
     for wheel in made:
         opened.add(wheel.name, wheel.read_bytes(), standins.VERIFIED)
+    loader = write_loader_wheel(wheels, loader_version)
+    opened.add(loader.name, loader.read_bytes())
     opened.set_yanked([made[2].name], "slow")
     return root
 
@@ -241,3 +244,26 @@ def test_a_keyring_backend_supplies_the_user_name_too(new, host, tmp_path):
     variables = {"PIP_INDEX_URL": f"http://{host}/simple", "PYTHON_KEYRING_BACKEND": "vault.Vault"}
     environment.cli("install", env=variables)
     assert environment.versions()["ds-prebuilt-ops-bin"] == CHOICE
+
+
+def test_no_pin_is_printed_for_a_loader_that_the_index_lacks(new, tmp_path):
+    standins.binary(tmp_path, target(), loader="0.1.0")
+    result = new().cli("resolve", "--json", env={"PIP_FIND_LINKS": tmp_path, "PIP_NO_INDEX": "1"})
+    assert json.loads(result.stdout)["pins"][0] == "ds-prebuilt-ops>=0.1.0"
+
+
+@pytest.mark.parametrize(
+    ("revision", "status", "expected"),
+    [(1, 0, "it has revision 2"), (2, 0, "its newest revision"), (3, 1, "was yanked: slow")],
+)
+def test_doctor_asks_the_index_only_when_told_to(
+    new, host, tmp_path, cpu_probe, revision, status, expected
+):
+    environment = new().put(standins.binary(tmp_path, target(), revision, probe=cpu_probe))
+    variables = {"PIP_INDEX_URL": f"http://{LOGIN}@{host}/simple"}
+    assert expected in environment.cli("doctor", "--online", env=variables, status=status).stdout
+    strace = [tools.need("strace"), "-f", "-e", "trace=connect"]
+    offline = environment.run(
+        *strace, environment.python, "-m", "ds_prebuilt_ops", "doctor", env=variables
+    )
+    assert "AF_INET" not in offline.stderr

@@ -47,7 +47,8 @@ def project(team, make_environment, tmp_path):
                 ("up", upstream, "primary"),
                 ("team", team.served.url, "explicit"),
             ):
-                text += f'[[tool.poetry.source]]\nname = "{name}"\nurl = "{url}"\npriority = "{priority}"\n'
+                text += f'[[tool.poetry.source]]\nname = "{name}"\n'
+                text += f'url = "{url}"\npriority = "{priority}"\n'
             (tmp_path / "bin").mkdir()
             (tmp_path / "bin/poetry").symlink_to(tools.need("poetry"))
             made.variables["PATH"] += f":{tmp_path / 'bin'}"
@@ -72,6 +73,7 @@ def project(team, make_environment, tmp_path):
 def fix_of(project, topic):
     """Return what doctor advises for its first problem with this topic."""
     report = json.loads(project.shell("ds-prebuilt-ops doctor --json", status=1).stdout)
+    assert "error" not in report
     found = (
         row for row in report["findings"] if (row["topic"], row["level"]) == (topic, "problem")
     )

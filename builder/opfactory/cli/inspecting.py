@@ -1,0 +1,110 @@
+"""The commands that only read: what an index holds, and which stacks a team uses."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import recipes
+from .. import scan as scanning
+from ..cell import AXES
+from ..farm import backlog
+from ..farm.requests import Requests
+from ..index import StaticIndex, integrity, open_static, outcomes, printable
+from . import display
+from .publishing import existing_index
+
+_MOST_ROWS = 20
+
+
+def status(
+    index: Annotated[str, typer.Argument(metavar="[INDEX]", help="DIR|s3://...")] = "dist",
+    requests: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder that `serve --requests` has.")
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Also check every file against its record.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print it all, as one object.")] = False,
+) -> None:
+    """Show what is published, yanked, failed and requested. It changes nothing."""
+    # An index whose first cell has failed has only that cell's outcome.
+    is_new = Path(index, outcomes.FOLDER).is_dir()
+    opened = open_static(index if is_new else existing_index(index), to_write=False)
+    found = _sections(opened, requests)
+    problems = list(integrity.problems(opened)) if check else []
+    if as_json:
+        print(json.dumps(found | ({"problems": problems} if check else {}), indent=2))
+    else:
+        for heading, rows in found.items():
+            _print_section(heading, rows)
+        if check:
+            print(
+                *problems or [f"All {len(opened.records())} files match their records."], sep="\n"
+            )
+    if problems:
+        raise typer.Exit(1)
+
+
+def _sections(index: StaticIndex, requests: Path | None) -> dict[str, list[dict[str, Any]]]:
+    found: dict[str, list[dict[str, Any]]] = {"published": [], "yanked": [], "not verified": []}
+    for record in index.records().values():
+        if record.binary:
+            row = {"cell": record.binary.axes, "revision": record.binary.revision}
+            kind = "published" if record.yanked is None else "yanked"
+            found[kind if record.is_offered else "not verified"].append(
+                row | {"wheel": record.filename, "reason": record.yanked}
+            )
+    held = {(*row["cell"].values(), row["revision"]) for row in found["published"]}
+    failures = outcomes.failures(index.store)
+    found["failed"] = [asdict(o) for o in failures if (*o.cell.values(), o.revision) not in held]
+    if requests:
+        cells = {key[:-1] for key in held}
+        every = Requests(requests).every()
+        found["requested"] = [asdict(one) for one in every if tuple(one.cell.values()) not in cells]
+    return found
+
+
+def _print_section(heading: str, rows: list[dict[str, Any]]) -> None:
+    print(f"{heading}: {len(rows)}")
+    shown = rows[:_MOST_ROWS] if heading == "published" else rows
+    for row in shown:
+        detail = f"revision {row['revision']}" if "revision" in row else f"{row['count']} times"
+        print(f"  {', '.join(f'{axis} {value}' for axis, value in row['cell'].items())}: {detail}")
+        for key in filter(row.get, ("reason", "error", "ended", "log")):
+            print(textwrap.indent(f"{key}: {row[key]}", " " * 4))
+    if len(shown) < len(rows):
+        print(f"  and {len(rows) - len(shown)} more, which --json lists")
+
+
+def scan(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...")],
+    index: Annotated[
+        str | None,
+        typer.Option(
+            metavar="INDEX", help="Say which stacks have no wheel there: DIR, s3:// or URL."
+        ),
+    ] = None,
+) -> None:
+    """Print a matrix of the stacks in environments, requirements and lock files."""
+    offered = backlog.offered_stacks(index) if index is not None else None
+    stacks, unclear = scanning.scan(paths, recipes.load())
+    lacking = [axes for axes in stacks if offered is not None and axes not in offered]
+    if stacks:
+        print(scanning.matrix_text(stacks))
+    for axes in lacking:
+        cell = ", ".join(f"{axis} {value}" for axis, value in zip(AXES, axes, strict=True))
+        display.say(f"no wheel: {cell}")
+    if index is not None:
+        display.say(f"{printable(index)} has {len(stacks) - len(lacking)} of {len(stacks)} stacks.")
+    for problem in unclear:
+        display.say(f"left out: {problem}")
+    if not (stacks or unclear):
+        display.say("Found no environment, requirements file or lock file that has DeepSpeed.")
+    if unclear or not stacks:
+        raise typer.Exit(1)

@@ -1,0 +1,5 @@
+"""Finds the stacks that a team uses. It imports and runs nothing that it finds."""
+
+from .search import matrix_text, scan
+
+__all__ = ["matrix_text", "scan"]
