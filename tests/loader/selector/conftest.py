@@ -42,7 +42,7 @@ class Team:
 
 
 @pytest.fixture(scope="session")
-def teams(request, tmp_path_factory, upstream, job):
+def teams(request, tmp_path_factory, upstream, job, cpu_probe):
     """Return a function that gives the index of a kind, started when it is first asked for."""
     started = {}
 
@@ -57,7 +57,7 @@ def teams(request, tmp_path_factory, upstream, job):
         index = open_index(job, served.destination)
 
         def publish(*arguments, **options):
-            wheel = standins.binary(wheels, *arguments, **options)
+            wheel = standins.binary(wheels, *arguments, probe=cpu_probe, **options)
             publish_wheel(job, OpenWheel.read(wheel), index)
             return wheel
 

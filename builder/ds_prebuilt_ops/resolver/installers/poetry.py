@@ -38,12 +38,12 @@ class Poetry(Pip):
 
     def source_of(self, page: str) -> str | None:
         """Name the source that a page is on."""
-        path = urlsplit(page).hostname, urlsplit(page).path
-        for name, url in self.sources.items():
-            parts = urlsplit(url)
-            if parts.hostname == path[0] and path[1].startswith(parts.path.rstrip("/")):
-                return str(name)
-        return None
+
+        def place(url: str) -> str:
+            return url.partition("://")[2].rpartition("@")[2].rstrip("/") + "/"
+
+        named = (name for name, url in self.sources.items() if place(page).startswith(place(url)))
+        return next(named, None)
 
 
 def _logins(source: str) -> Iterator[str]:
