@@ -7,6 +7,7 @@ breaks a later fork, and raises on a node without a GPU driver.
 from __future__ import annotations
 
 import contextlib
+import dis
 import functools
 import sys
 from collections.abc import Iterator
@@ -25,7 +26,9 @@ def patch(module: ModuleType) -> Iterator[None]:
     accelerator: Any = getattr(module, "CUDA_Accelerator", None)
     stock: Any = getattr(accelerator, "is_triton_supported", None)
     code = getattr(stock, "__code__", None)
-    if not (code and "get_device_capability" in code.co_names and _OLDEST_MAJOR in code.co_consts):
+    # Not co_consts, which from Python 3.14 on lacks small integers.
+    values = [step.argval for step in dis.get_instructions(code)] if code else []
+    if "get_device_capability" not in values or _OLDEST_MAJOR not in values:
         return
 
     @functools.wraps(stock)

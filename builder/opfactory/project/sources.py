@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from pathlib import Path
 
+from ..cache import file_sha256
 from .extraction import Extension, SourceFile
 from .layout import SOURCE, Layout
 
@@ -33,7 +33,8 @@ def hashes(extension: Extension, layout: Layout) -> dict[str, str]:
         name = path.relative_to(root).as_posix() if path.is_relative_to(root) else ""
         if name.startswith(("csrc/", "deepspeed/")):
             installed = re.sub("^csrc/", "ops/csrc/", name).removeprefix("deepspeed/")
-            found[installed] = hashlib.sha256(path.read_bytes()).hexdigest()
+            # Not the project's copy, whose headers a shortcut may have given include guards.
+            found[installed] = file_sha256(layout.stack.source.tree / name)
     return found
 
 

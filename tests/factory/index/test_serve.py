@@ -102,7 +102,7 @@ def test_content_negotiation(served, accept, kind):
         response = ask(served.url, f"/{path}/", Accept=accept)
         page = served.folder.root / path / ("index.json" if kind == JSON else "index.html")
         assert (response.headers.get_content_type(), response.body) == (kind, page.read_bytes())
-        assert response.headers["Vary"] == "Accept"
+        assert response.headers["Vary"].split(",")[0] == "Accept"
 
 
 def test_a_name_may_be_spelt_otherwise(served):

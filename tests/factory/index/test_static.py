@@ -35,12 +35,14 @@ def test_pages_follow_the_simple_repository_api(site, binary, command):
         "projects": [{"name": name} for name in PROJECTS],
     }
     relative = f"../../packages/{wheel.name.replace('+', '%2B')}"
+    uploaded = site.record(wheel)["uploaded"]
     assert anchors(fetch(f"{site.url}/{BINARY}/")) == [
         {
             "href": f"{relative}#sha256={sha256(data)}",
             "data-requires-python": ">=3.9",
             "data-core-metadata": f"sha256={sha256(metadata)}",
             "data-dist-info-metadata": f"sha256={sha256(metadata)}",
+            "data-upload-time": uploaded,
         }
     ]
     assert b'"&gt;=3.9"' in fetch(f"{site.url}/{BINARY}/")
@@ -57,6 +59,7 @@ def test_pages_follow_the_simple_repository_api(site, binary, command):
                 "requires-python": ">=3.9",
                 "core-metadata": {"sha256": sha256(metadata)},
                 "yanked": False,
+                "upload-time": uploaded,
             }
         ],
     }

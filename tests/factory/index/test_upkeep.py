@@ -43,7 +43,8 @@ def test_publishing_holds_one_wheel_at_a_time(folder, binary, command):
 def test_a_revision_that_drops_an_op_says_so(folder, binary, publish, command):
     publish(folder, binary(ops=[op("cpu_adam"), op("cpu_lion")]), binary("2.12.0"))
     assert (
-        "drops" not in command("publish", binary("2.12.0", revision=2), "--to", folder.root).stderr
+        "warning"
+        not in command("publish", binary("2.12.0", revision=2), "--to", folder.root).stderr
     )
     assert "drops cpu_lion" in command("publish", binary(revision=2), "--to", folder.root).stderr
 
