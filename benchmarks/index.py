@@ -23,10 +23,9 @@ import time
 import venv
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import distributions, version
+from importlib.metadata import distributions
 from pathlib import Path
 
-import packaging
 import pip
 
 from opfactory import companions, recipes
@@ -48,6 +47,8 @@ from opfactory.verify import OpenWheel
 
 RESOLVE_TARGET = 0.3
 CHOOSING_TARGET = 3.0
+ADDING_TARGET = 5.0
+"""Up to 20,000 wheels. The other two are for 2,000."""
 
 PYTHON = "{}.{}".format(*sys.version_info)
 CELL = Target("0.20.0", PYTHON, "2.13.0", "13.0", host_arch(), "2.28", "c" * 40, True)
@@ -146,17 +147,15 @@ def write_package(folder: Path, name: str, release: str, files: Mapping[str, byt
 
 
 def write_stack(folder: Path) -> list[Path]:
-    """Write stand-ins for torch and DeepSpeed, and a wheel of the installed ``packaging``."""
+    """Write stand-ins for torch and DeepSpeed."""
     torch = (
         f"__version__ = '{CELL.torch}+cu130'\ncuda = '{CELL.cuda}'\n"
         f"git_version = '{CELL.torch_git_version}'\n"
     )
     deepspeed = {"git_version_info_installed.py": f"version = '{CELL.deepspeed}'\n".encode()}
-    sources = {path.name: path.read_bytes() for path in Path(packaging.__path__[0]).glob("*.py")}
     return [
         write_package(folder, "torch", CELL.torch, {"version.py": torch.encode()}),
         write_package(folder, "deepspeed", CELL.deepspeed, deepspeed),
-        write_package(folder, "packaging", version("packaging"), sources),
     ]
 
 
@@ -172,7 +171,9 @@ def fill_index(job: Job, root: Path, wheels: Path, count: int) -> None:
 @contextlib.contextmanager
 def served(root: Path) -> Iterator[str]:
     command: Command = [sys.executable, "-m", "opfactory", "serve", root, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as server:
         try:
             assert server.stdout
             yield server.stdout.readline().split()[-1]
@@ -256,6 +257,7 @@ def main() -> int:
         with served(root) as url:
             resolve, bare, pinned = time_clients(folder / "env", stack, url, arguments.runs)
         adding, others = time_adding(job, root, wheels, arguments.runs)
+        reindex = timed([sys.executable, "-m", "opfactory", "reindex", root], os.environ)
 
     choosing = bare - pinned
     rows: list[tuple[str, object, str, bool]] = [
@@ -263,13 +265,21 @@ def main() -> int:
         ("pip install, exact pin", pinned, "", True),
         (f"pip install {LOADER}", bare, "", True),
         ("  slower by", choosing, f"at most {CHOOSING_TARGET} s", choosing.wall <= CHOOSING_TARGET),
-        ("opfactory publish, one wheel", adding, "", True),
+        (
+            "opfactory publish, one wheel",
+            adding,
+            f"under {ADDING_TARGET} s",
+            adding.wall < ADDING_TARGET,
+        ),
         ("  other wheels read", others, "0", others == 0),
+        ("opfactory reindex", reindex, "", True),
     ]
     print(
         f"{arguments.wheels} binary wheels, Python {PYTHON}, pip {pip.__version__}, "
         f"medians of {arguments.runs} runs"
     )
+    if arguments.wheels > 2000:
+        rows[:4] = [(what, figure, "", True) for what, figure, _, _ in rows[:4]]
     for what, figure, target, met in rows:
         verdict = target and f"target {target}: {'met' if met else 'MISSED'}"
         print(f"{what:<30}{figure!s:<26}{verdict}".rstrip())

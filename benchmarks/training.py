@@ -83,7 +83,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     cold = stock.first_load()
     load, warm = medians(5, Machine.first_load)
     yield Row.ratio("first load of cpu_adam, against a cold JIT", load, cold, 1000)
-    yield Row.ratio("  against a warm JIT", load, warm, 50)
+    yield Row.ratio("  against a warm JIT", load, warm, 100)
     medians(1, partial(Machine.launch, ranks=2))
     for ranks, runs in ((2, 5), (8, 3)):
         pair = medians(runs, partial(Machine.launch, ranks=ranks))

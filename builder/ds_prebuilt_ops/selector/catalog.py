@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from ..errors import PrebuiltOpsError
 from ..resolver.rank import Candidate
@@ -30,7 +30,10 @@ class Catalog:
         return self.version.endswith(".post0")
 
     def dumps(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, sort_keys=True)
+        wheels = [{"cell": vars(one.target), "revision": one.revision} for one in self.wheels]
+        return json.dumps(
+            {"format": FORMAT, "version": self.version, "wheels": wheels}, sort_keys=True
+        )
 
     @classmethod
     def loads(cls, text: str | bytes) -> Catalog:

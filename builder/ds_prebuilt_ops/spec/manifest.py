@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from dataclasses import asdict, dataclass, field, fields
@@ -152,5 +153,10 @@ def version_of(target: Target, revision: int) -> BinaryVersion:
 
 def from_fields(kind: type[_T], data: dict[str, Any]) -> _T:
     """Make a dataclass from JSON. Unknown keys are ignored, so a format can gain fields."""
-    known = {member.name for member in fields(kind)}  # type: ignore[arg-type]
+    known = _field_names(kind)  # type: ignore[arg-type]
     return kind(**{key: value for key, value in data.items() if key in known})
+
+
+@functools.cache
+def _field_names(kind: Any) -> frozenset[str]:
+    return frozenset(member.name for member in fields(kind))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
@@ -35,6 +36,7 @@ class Project:
         return f'\nname = "{name}"\n' in text_of(self.lock)
 
 
+@functools.cache
 def current() -> Project | None:
     """Return the project, if its lock file has the loader."""
     folders = [Path(sys.prefix).parent]
@@ -49,6 +51,7 @@ def current() -> Project | None:
     return next(iter(locking), None)
 
 
+@functools.cache
 def repair_command() -> str:
     project = current()
     return project.repair_command if project else REPAIR_COMMAND

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 
 from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, numbers
+from .pages import path_of
 from .record import Binary, Record
 
 # Each check, the strongest first, and what the page calls an op that got no further.
@@ -29,7 +31,7 @@ class Tile:
     record: Record
     binary: Binary
 
-    @property
+    @functools.cached_property
     def axes(self) -> dict[str, str]:
         target = self.binary.target
         fork = (
@@ -109,7 +111,27 @@ def render(records: list[Record]) -> bytes:
         if tile.record.yanked is None
     ]
     pythons = sorted({tile.binary.target.python for tile in every}, key=numbers)
-    return _template().render(grids=grids, pythons=pythons, choices=choices).encode()
+    made: dict[object, tuple[Markup, Markup]] = {}
+
+    def parts(tile: Tile) -> tuple[Markup, Markup]:
+        """Thousands of wheels share one list of checks."""
+        key = (id(tile.record.verified), str(tile.record.gpu_runs), *tile.binary.gpu_arch)
+        if key not in made:
+            made[key] = _what_was_checked(tile)
+        return made[key]
+
+    values = {"grids": grids, "pythons": pythons, "choices": choices}
+    return _template().render(values, parts=parts, path_of=path_of).encode()
+
+
+def _what_was_checked(tile: Tile) -> tuple[Markup, Markup]:
+    """Return a tile's summary and its details."""
+    checked = tile.checked
+    terms = checked | ({"GPU architectures": tile.gpu_arch} if tile.gpu_arch else {})
+    summary = [Markup("<small>%d %s</small>") % (len(ops), level) for level, ops in checked.items()]
+    summary += [Markup("<small><b>%s</b></small>") % run for run in tile.gpu_runs]
+    details = [Markup("<dt>%s</dt><dd>%s</dd>") % (term, ", ".join(terms[term])) for term in terms]
+    return Markup().join(summary), Markup().join(details)
 
 
 @functools.cache

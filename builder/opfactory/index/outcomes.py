@@ -45,5 +45,5 @@ def of(store: Store, name: str) -> Outcome | None:
 
 
 def failures(store: Store) -> list[Outcome]:
-    found = (of(store, name.removesuffix(".json")) for name in store.names(FOLDER))
+    found = (of(store, name.removesuffix(".json")) for name in sorted(store.names(FOLDER)))
     return [outcome for outcome in found if outcome and outcome.outcome == "failed"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import html
 import json
 from collections.abc import Iterable
@@ -16,6 +17,12 @@ File = dict[str, Any]
 """An entry of a project's page, with the keys of PEP 691."""
 
 _META = {"api-version": "1.1"}
+
+
+@functools.cache
+def path_of(filename: str) -> str:
+    """Quoted, as S3 reads a + as a space."""
+    return f"{PACKAGES}/{quote(filename)}"
 
 
 def root_html(projects: Iterable[str]) -> bytes:
@@ -69,8 +76,7 @@ def _anchor(file: File) -> str:
 def _file(record: Record) -> File:
     return {
         "filename": record.filename,
-        # Relative, so that the index can move. Quoted, as S3 reads a + as a space.
-        "url": f"../../{PACKAGES}/{quote(record.filename)}",
+        "url": f"../../{path_of(record.filename)}",  # Relative, so that the index can move.
         "hashes": {"sha256": record.sha256},
         "size": record.size,
         "requires-python": record.requires_python,

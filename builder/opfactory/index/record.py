@@ -92,12 +92,13 @@ class Record:
         return json.dumps(self.to_json(), indent=1).encode()
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Record:
+    def from_json(cls, data: dict[str, Any], verified: list[Verified] | None = None) -> Record:
+        """``verified`` is that part of the data, if it has been read already."""
         check_format(data, f"the record of {data.get('filename', 'a file')}")
         binary = data["binary"]
         if binary:
             binary = from_fields(Binary, {**binary, "cell": from_fields(Target, binary["cell"])})
-        verified = [from_fields(Verified, row) for row in data["verified"]]
+        verified = verified or [from_fields(Verified, row) for row in data["verified"]]
         runs = [from_fields(GpuRun, row) for row in data.get("gpu_runs", ())]
         return from_fields(cls, {**data, "binary": binary, "verified": verified, "gpu_runs": runs})
 

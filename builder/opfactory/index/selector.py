@@ -127,4 +127,4 @@ def _pack(contents: Catalog, package: dict[str, bytes]) -> bytes:
             member = tarfile.TarInfo(f"ds_prebuilt_ops-{contents.version}/{name}")
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
-    return gzip.compress(buffer.getvalue(), mtime=0)
+    return gzip.compress(buffer.getvalue(), compresslevel=6, mtime=0)

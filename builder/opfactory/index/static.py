@@ -8,7 +8,6 @@ publisher may die at any point, and the next one completes its work.
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -22,12 +21,12 @@ from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PERSONAL
 from ..errors import FactoryError, InputError, suggest
 from ..verified import Verified
 from . import front_page, pages, selector
+from .gathered import FILENAME as _ALL_RECORDS
+from .gathered import Gathered
 from .interface import ConflictError, refuse_personal
 from .pages import PACKAGES
-from .record import DAMAGE, FORMAT, Record, check_format, describe
+from .record import Record, describe
 from .store import Store
-
-_ALL_RECORDS = "records.json"
 
 _Records = dict[str, Record]
 
@@ -35,7 +34,7 @@ _Records = dict[str, Record]
 class StaticIndex:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._parsed: tuple[bytes | None, _Records] = (None, {})
+        self._gathered = Gathered()
         self._pace: selector.Pace | None = None
 
     @contextlib.contextmanager
@@ -52,7 +51,8 @@ class StaticIndex:
     def filenames(self) -> list[str]:
         names = (name for name in self.store.names(PACKAGES) if name.endswith((".whl", ".tar.gz")))
         # A personal wheel that was copied in by hand is never offered.
-        return [name for name in names if not (f".{PERSONAL}-cp3" in name and "+ds." in name)]
+        personal = f".{PERSONAL}-cp3"
+        return sorted(name for name in names if not (personal in name and "+ds." in name))
 
     def serves(self, project: str, version: str | None = None) -> bool:
         prefix = f"{project.replace('-', '_')}-{f'{version}-' if version else ''}"
@@ -64,6 +64,7 @@ class StaticIndex:
             record.binary
             for record in self.records().values()
             if record.binary and record.binary.revision < revision and record.yanked is None
+            if record.binary.target.torch == target.torch
             if re.sub(r"\.\d+-cp", ".0-cp", record.filename) == wanted
         ]
         return max(earlier, key=lambda binary: binary.revision).ops if earlier else []
@@ -209,10 +210,8 @@ class StaticIndex:
                     records[name] = record
             if data and records == old:
                 return data
-            rows = [record.to_json() for record in records.values()]
-            gathered = json.dumps({"format": FORMAT, "records": rows}).encode()
-            self._parsed = (gathered, records)
-            return gathered
+            self._gathered = self._gathered.with_records(records)
+            return self._gathered.data or b""
 
         self.store.update(_ALL_RECORDS, gather)
 
@@ -239,15 +238,9 @@ class StaticIndex:
         self.store.update(path, lambda _: render(list(self.records().values())))
 
     def _parse(self, data: bytes | None) -> _Records:
-        if data != self._parsed[0]:
-            try:
-                content = json.loads(data or b"")
-                check_format(content, f"the index's {_ALL_RECORDS}")
-                records = {row["filename"]: Record.from_json(row) for row in content["records"]}
-            except DAMAGE:
-                records = {}  # Gathered again from the records beside the files.
-            self._parsed = (data, records)
-        return self._parsed[1]
+        if data != self._gathered.data:
+            self._gathered = Gathered.parse(data)
+        return self._gathered.records
 
 
 def _constant(data: bytes, _: bytes | None) -> bytes:

@@ -24,7 +24,8 @@ class Store(Protocol):
 
     def exists(self, path: str) -> bool: ...
 
-    def names(self, folder: str) -> list[str]: ...
+    def names(self, folder: str) -> list[str]:
+        """In no order."""
 
     def modified(self, path: str) -> datetime: ...
 
@@ -58,9 +59,8 @@ class FolderStore:
                 status = os.fstat(file.fileno())
                 if status.st_size < _LARGE or not path.endswith(".json"):
                     return file.read()
-                identity = (status.st_ino, status.st_size, status.st_ctime_ns)
-                if identity != self._large[0]:
-                    self._large = (identity, file.read())
+                if _identity(status) != self._large[0]:
+                    self._large = (_identity(status), file.read())
                 return self._large[1]
         except FileNotFoundError:
             return None
@@ -72,7 +72,7 @@ class FolderStore:
         return (self.root / path).exists()
 
     def names(self, folder: str) -> list[str]:
-        return sorted(os.listdir(self.root / folder)) if (self.root / folder).is_dir() else []
+        return os.listdir(self.root / folder) if (self.root / folder).is_dir() else []
 
     def create(self, path: str, data: bytes) -> bool:
         with self._lock():
@@ -87,6 +87,8 @@ class FolderStore:
             new = change(old)
             if new != old:
                 self._write(path, new)
+                if len(new) >= _LARGE and path.endswith(".json"):
+                    self._large = (_identity((self.root / path).stat()), new)
 
     def _lock(self) -> FileLock:
         # The kernel frees it when its holder dies, so there is never a lock to delete.
@@ -117,3 +119,7 @@ class FolderStore:
         """Whatever the umask, a web server can read, and a group that has the root can write."""
         inherited = 0o2020 if readable & 0o100 else 0o020
         return readable | (self.root.stat().st_mode & inherited)
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_ctime_ns
