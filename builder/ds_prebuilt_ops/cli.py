@@ -195,6 +195,7 @@ def _words_to_add(result: Resolution, installer: Installer) -> list[str]:
 
 def _install(arguments: argparse.Namespace) -> int:
     from .resolver import installers, repair
+    from .resolver.installers.poetry import Poetry
 
     here, installer = environment.current(), installers.detect()
     if here.torch is None or here.deepspeed is None:
@@ -203,11 +204,12 @@ def _install(arguments: argparse.Namespace) -> int:
             f"{missing} is not installed, so no wheel can be chosen. Install it first."
         )
     result = _resolution(arguments, installer, here)
-    # pip does not know Poetry's sources.
-    is_poetrys = (locking := project.current()) and locking.tool == "poetry"
-    found_on = result.chosen.link.page.rsplit("/", 2)[0] if is_poetrys and result.chosen else None
-    changed = repair.install(result, installer, arguments.index_url or found_on, _say)
-    if locking and changed:
+    index_url = arguments.index_url
+    if isinstance(installer, Poetry) and result.chosen and not index_url:
+        source = installer.source_of(result.chosen.link.page)  # pip does not know Poetry's sources.
+        index_url = source and installer.url_with_login(source)
+    changed = repair.install(result, installer, index_url, _say)
+    if changed and (locking := project.current()):
         _say(f"warning: the next sync undoes this. To make it last: {locking.repair_command}")
     if arguments.json:
         print(json.dumps({**_choice_json(result), "installer": installer.name, "changed": changed}))

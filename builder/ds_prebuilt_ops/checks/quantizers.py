@@ -36,7 +36,13 @@ def fp_quantizer(op: Any, device: str) -> None:
     for dtype in (torch.float16, torch.bfloat16):
         # Each group ends with its scale.
         codes = torch.zeros(_GROUPS, _GROUP_SIZE + 4, dtype=torch.uint8, device=device)
-        op.quantize(codes, values.to(device, dtype), _GROUP_SIZE, 0, 8, 3)
+        arguments = (values.to(device, dtype), _GROUP_SIZE, 0, 8, 3)
+        try:
+            op.quantize(codes, *arguments)
+        except TypeError:  # Before DeepSpeed 0.15 it makes the tensor itself, and leaves it unset.
+            if dtype == torch.bfloat16:
+                continue
+            codes = op.quantize(*arguments)
         if dtype == torch.bfloat16 and not codes.any():
             continue  # DeepSpeed leaves bf16 out when it builds for a GPU before Ampere too.
         decoded = torch.zeros_like(values, dtype=dtype, device=device)

@@ -99,6 +99,8 @@ class Client:
         login = self.logins.get(host)
         if login is None or ":" not in login:
             login = logins.from_netrc(host, login) or login
+        if login and ":" not in login and self.use_keyring:  # Some servers never answer 401.
+            login = logins.from_keyring(host, login) or login
         if login is None:
             return None
         self.logins[host] = login

@@ -48,7 +48,9 @@ def get(
             if error.code == 404:
                 return None
             if error.code in _REDIRECTS and location.startswith(("http://", "https://")):
-                if url.startswith("https:") and location.startswith("http:"):
+                if location.startswith("http:") and (
+                    url.startswith("https:") or _is_downgraded(client, url)
+                ):
                     client.downgraded.add(urlsplit(location).netloc)
                 url = location
             elif error.code == 401 and _is_downgraded(client, url):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import shlex
@@ -18,7 +19,7 @@ from .. import backends, pipeline
 from ..cell import Cell, Checkout
 from ..ds_prebuilt_ops.spec.names import LOADER
 from ..farm import cluster
-from ..index import StaticIndex, outcomes
+from ..index import StaticIndex, last_selector, outcomes
 from ..index.outcomes import Outcome
 from ..index.store import FolderStore
 from ..job import Job
@@ -94,7 +95,7 @@ def build_cells(
     # A worker cannot see a checkout, which is on this machine's disk.
     local = [cell for cell in left if not scheduler or isinstance(cell.deepspeed, Checkout)]
     remote = [cell for cell in left if not isinstance(cell.deepspeed, Checkout)]
-    with index.long_run():
+    with last_selector.assured(out) if left[1:] else contextlib.nullcontext(), index.long_run():
         for cell, own, work in itertools.chain(
             _on_cluster(job, remote, index, backend, scheduler) if scheduler else (),
             _here(job, local, index, backend, stack),

@@ -30,11 +30,17 @@ class _Row(pydantic.BaseModel):
     status: Literal["ran", "loaded", "skipped", "failed"]
 
 
+class _Job(pydantic.BaseModel):
+    ok: bool
+
+
 class _Result(pydantic.BaseModel):
     format: Literal[1]
     wheel: _Wheel
     gpu: str | None = pydantic.Field(max_length=200)
     results: list[_Row]
+    jobs: dict[str, _Job] = {}
+    """Those of a packed check."""
 
 
 def add(index: StaticIndex, path: Path) -> tuple[str, GpuRun]:
@@ -42,6 +48,7 @@ def add(index: StaticIndex, path: Path) -> tuple[str, GpuRun]:
     result = _read(path)
     passed = {row.op for row in result.results if (row.device, row.status) == ("gpu", "ran")}
     failed = {row.op for row in result.results if row.status == "failed"}
+    failed |= {name for name, job in result.jobs.items() if not job.ok}
     if not (result.gpu and passed | failed):
         raise InputError(f"nothing ran on a GPU in {path}. On a node that has one, run: {_MAKE}")
     run = GpuRun(result.gpu, sorted(passed - failed), sorted(failed))

@@ -33,7 +33,9 @@ backend-path = ["."]
 
 
 class Pace:
-    """When a long run makes a selector: after its 1st, 4th, 16th... wheel, and at least daily.
+    """When a long run makes a selector: after its 1st, 4th, 16th... wheel, or after a pause.
+
+    The pause grows with the run, from an hour to a day.
 
     A selector can never be removed, and a server without yanks has installers try each in turn.
     """
@@ -41,11 +43,13 @@ class Pace:
     def __init__(self) -> None:
         self.is_behind = False
         self._count, self._next, self._last = 0, 1, time.monotonic()
+        self._start = self._last
 
     def is_due(self) -> bool:
         """Count one more change to the index."""
         self._count += 1
-        self.is_behind = self._count < self._next and time.monotonic() - self._last < 86400
+        pause = min(max((self._last - self._start) / 2, 3600), 86400)
+        self.is_behind = self._count < self._next and time.monotonic() - self._last < pause
         if not self.is_behind:
             self._next, self._last = self._count * 4, time.monotonic()
         return not self.is_behind

@@ -27,7 +27,7 @@ def read(path: Path) -> list[Found]:
     )
     if not deepspeeds:
         return []
-    python = python_beside(path) or _python(lock, torches)
+    python = _python(lock, torches, python_beside(path))
     torches = [one for one in torches if _is_for(one, python)]
     if not torches:
         raise UnclearError(f"it locks no torch for Linux and Python {python}")
@@ -39,7 +39,7 @@ def read(path: Path) -> list[Found]:
     ]
 
 
-def _python(lock: dict[str, Any], torches: list[_Package]) -> str:
+def _python(lock: dict[str, Any], torches: list[_Package], beside: str | None) -> str:
     """The lock tells it if it allows one Python, or has torch's wheels for only one."""
     files = str([torch.get("wheels") or torch.get("files") for torch in torches])
     minors = {int(minor) for minor in re.findall(r"-cp3(\d+)-", files)} or set(range(6, 30))
@@ -51,8 +51,12 @@ def _python(lock: dict[str, Any], torches: list[_Package]) -> str:
     except InvalidSpecifier:
         specifier = SpecifierSet()
     found = [m for m in minors if any(f"3.{m}.{patch}" in specifier for patch in range(30))]
+    if beside in (f"3.{minor}" for minor in found):
+        return str(beside)
     if len(found) != 1:
-        raise UnclearError("it allows several Pythons. Put a .python-version file beside it")
+        raise UnclearError(
+            "it does not tell the Python. Name one that it allows in .python-version"
+        )
     return f"3.{found[0]}"
 
 

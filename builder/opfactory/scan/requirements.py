@@ -10,16 +10,20 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
+from ..ds_prebuilt_ops.spec.urls import redact
 from .found import Found, UnclearError, applies, python_beside, text_of, with_flavour
 
 _INCLUDE = re.compile(r"(?:-([rc])|--(r)equirement|--(c)onstraint)[ =]*(.+)")
+_FORK = re.compile(
+    r"(?i)(-e|--editable|git\+|https?:|\.).*[/=]deepspeed(\.git|-\d.*)?/?($|[@#&\[])"
+)
 _OURS = re.compile(r"(?i)(torch|deepspeed)(?![\w.-])")
 
 
 def read(path: Path) -> list[Found]:
     lines = list(_lines(path, set()))
     wanted = [line for line, is_constraint in lines if not is_constraint]
-    if any(re.match(r"(?i)(-e|--editable|git\+|https?:|\.).*deepspeed", line) for line in wanted):
+    if any(map(_FORK.match, wanted)):
         raise UnclearError("its DeepSpeed is a fork. Add it to the matrix with `git` or `path`")
     if not any(line.lower().startswith("deepspeed") and _OURS.match(line) for line in wanted):
         return []
@@ -40,6 +44,8 @@ def _lines(path: Path, seen: set[Path], is_constraint: bool = False) -> Iterator
     for raw in re.sub(r"\\\r?\n", " ", text_of(path)).splitlines():
         line = re.split(r"(?:^|\s)(?:#|--hash\b)", raw, maxsplit=1)[0].strip()
         if included := _INCLUDE.fullmatch(line):
+            if "://" in included[4]:
+                raise UnclearError(f"it includes {redact(included[4])}, and scan uses no network")
             only_constrains = is_constraint or "c" in included.groups()[:3]
             yield from _lines(path.parent / included[4].strip("'\""), seen, only_constrains)
         elif line:

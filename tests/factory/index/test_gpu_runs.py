@@ -37,6 +37,8 @@ def test_a_run_is_kept_through_all_later_changes_and_shown(wheel, folder, comman
     index, path = folder.destination, tmp_path / "result.json"
     command("record", result(path, wheel, status="failed"), "--index", index)
     assert "fused_adam FAILED on H100" in (tmp_path / "index/index.html").read_text()
+    command("record", result(path, wheel, jobs={"zero2": {"ok": False}}), "--index", index)
+    assert "zero2 FAILED on H100" in (tmp_path / "index/index.html").read_text()
     command("record", result(path, wheel, encoding="utf-8-sig"), "--index", index)
     command("record", result(path, wheel, "<A100>"), "--index", index)
     command("yank", wheel.path.name, "--index", index)

@@ -3,13 +3,15 @@
 import json
 import os
 import stat
+import sys
+import time
 import tracemalloc
 
 import pytest
 
 from opfactory.cache import Cache
 from opfactory.index import open_static
-from support import standins
+from support import standins, tools
 from support.standins import op
 
 
@@ -109,3 +111,26 @@ def test_status_finds_each_kind_of_damage(folder, binary, publish, command):
     found = json.loads(command("status", folder.root, "--check", "--json", status=1).stdout)
     expected = ["has no record", "does not match", "is missing"]
     assert all(text in line for text, line in zip(expected, found["problems"], strict=True))
+
+
+KILLED = """
+import os, pathlib, sys
+from opfactory.index import last_selector, open_static
+index = open_static(sys.argv[1])
+with last_selector.assured(sys.argv[1]), index.long_run():
+    for wheel in map(pathlib.Path, sys.argv[2:]):
+        for path in (wheel, wheel.with_name(wheel.name + ".json")):
+            index.store.create(f"packages/{path.name}", path.read_bytes())
+        index.refresh()
+    os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_killed_run_still_gets_its_last_selector(folder, binary):
+    wheels = [binary(revision=revision) for revision in (1, 2, 3)]
+    tools.run(sys.executable, "-c", KILLED, folder.root, *wheels, status=-9)
+    for _ in range(600):
+        if len(folder.offered()) == 3:
+            break
+        time.sleep(0.1)
+    assert len(folder.offered()) == 3

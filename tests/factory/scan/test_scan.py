@@ -55,7 +55,7 @@ def save(folder, files, **options):
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
-        ({"requirements.txt": PINS}, CPU),
+        ({"requirements.txt": PINS + "-e .[deepspeed]"}, CPU),
         (
             {"requirements.txt": "Torch == 2.13 \\\n  --hash=sha256:0 # x\ndeepspeed[a]==0.20.2"},
             PYPIS,
@@ -83,7 +83,9 @@ def test_requirements_as_people_write_them(tmp_path, recipes, files, expected, o
     [("uv.lock", UV, CPU), ("poetry.lock", POETRY, PYPIS), ("pylock.toml", PYLOCK, PYPIS)],
 )
 def test_a_lock_tells_its_python_too(tmp_path, recipes, name, text, expected):
-    stacks, unclear = scan([save(tmp_path, {f"job/{name}": text})], recipes)
+    stacks, unclear = scan(
+        [save(tmp_path, {f"job/{name}": text, ".python-version": "3.10"})], recipes
+    )
     assert (list(stacks), unclear) == ([expected], [])
 
 
@@ -97,6 +99,7 @@ def test_a_lock_tells_its_python_too(tmp_path, recipes, name, text, expected):
         ),
         ("requirements.txt", "deepspeed==0.20.2", "does not pin one version of torch"),
         ("requirements.txt", "-e git+https://host/DeepSpeed#egg=deepspeed", "is a fork"),
+        ("requirements.txt", "-c https://me:secret@host/c.txt", "host/c.txt, and scan uses no"),
         ("requirements.txt", "-r absent.txt", "absent.txt is not a file"),
         ("requirements.txt", "deepspeed==0.20.2\ntorch==1.9.0", "too old"),
         ("requirements.txt", "deepspeed==0.20.2\ntorch==2.13.0+cu118", "has no CUDA 11.8 release"),
@@ -111,6 +114,7 @@ def test_what_cannot_be_told_is_reported_with_its_file(tmp_path, recipes, name, 
     assert stacks == {}
     assert line.startswith(f"{tmp_path / name}: ")
     assert reason in line
+    assert "secret" not in line
 
 
 def environment(prefix, marker, *wheels):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from ...spec.project import SITE
 from ..logins import from_keyring
@@ -31,10 +31,15 @@ class Poetry(Pip):
 
     def settings(self) -> Settings:
         pips = super().settings()
-        for name, url in self.sources.items():
-            if login := next(_logins(name), None):
-                pips.client.logins[urlsplit(url).netloc] = login
-        return replace(pips, indexes=[*self.sources.values(), *pips.indexes])
+        return replace(pips, indexes=[*map(self.url_with_login, self.sources), *pips.indexes])
+
+    def url_with_login(self, source: str) -> str:
+        """Two sources on one host may have different logins."""
+        parts, login = urlsplit(self.sources[source]), next(_logins(source), None)
+        if login is None or "@" in parts.netloc:
+            return str(self.sources[source])
+        quoted = ":".join(quote(part, safe="") for part in login.split(":", 1))
+        return str(parts._replace(netloc=f"{quoted}@{parts.netloc}").geturl())
 
     def source_of(self, page: str) -> str | None:
         """Name the source that a page is on."""
