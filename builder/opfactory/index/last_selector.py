@@ -1,4 +1,4 @@
-"""A small process that outlives a killed build, and makes the selector that the build still owed."""
+"""A small process that outlives a killed build, and makes the selector that it still owed."""
 
 from __future__ import annotations
 

@@ -51,7 +51,7 @@ def _python(lock: dict[str, Any], torches: list[_Package], beside: str | None) -
     except InvalidSpecifier:
         specifier = SpecifierSet()
     found = [m for m in minors if any(f"3.{m}.{patch}" in specifier for patch in range(30))]
-    if beside in (f"3.{minor}" for minor in found):
+    if beside in [f"3.{minor}" for minor in found]:
         return str(beside)
     if len(found) != 1:
         raise UnclearError(
