@@ -13,18 +13,28 @@ pytest_plugins = ["support.containers", "support.environments", "support.servers
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Keep the tests that share the real build in one worker, and start that one first."""
+    """Keep the tests that share the quick cell in one worker, and the other real ones in another.
+
+    Those two start first.
+    """
     for item in items:
         if item.path.parent.name == "real":
             item.add_marker(pytest.mark.real)
-            item.add_marker(pytest.mark.xdist_group("real"))
+            item.add_marker(pytest.mark.xdist_group("real" if _has_own_stack(item) else "quick"))
     items.sort(key=lambda item: item.path.parent.name != "real")
+
+
+def _has_own_stack(item):
+    names = ("quiet_import", "releases", "small_cuda_cell", "torch_compile", "triton_helper")
+    return item.path.stem.removeprefix("test_") in names
 
 
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     """A new cache, unless OPFACTORY_TEST_CACHE names one to keep between runs."""
-    path = os.environ.get("OPFACTORY_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    path = os.environ.get("OPFACTORY_TEST_CACHE") or shared / "cache"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPFACTORY_CACHE", str(path))
         for name in (

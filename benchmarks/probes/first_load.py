@@ -2,11 +2,12 @@
 
 import importlib
 import json
+import os
 import sys
 import time
 
 importlib.import_module("torch")
-has_loader = "ds_prebuilt_ops" in sys.modules
+has_loader = "ds_prebuilt_ops" in sys.modules and os.environ.get("DS_PREBUILT_OPS") != "off"
 
 # The loader would do this during `import deepspeed`, where it could not be told from the rest.
 start = time.perf_counter()

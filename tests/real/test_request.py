@@ -3,9 +3,12 @@
 import shutil
 import subprocess
 
+import pytest
+
 from support import real, servers, tools
 
 
+@pytest.mark.slow
 def test_a_requested_cell_is_built_and_installed(quick, job, no_qemu, tmp_path):
     matrix = [
         "--matrix",

@@ -48,7 +48,7 @@ def test_importing_deepspeed_starts_no_program_or_driver(user, nvml, gpus, suppo
 
 def test_a_user_id_with_no_name_can_import_deepspeed(user):
     nameless = [tools.need("unshare"), "--map-user=54321", user.python, "-c"]
-    code = "import deepspeed, torch._dynamo"
+    code = "import deepspeed; from torch._inductor.runtime.runtime_utils import cache_dir as c; c()"
     user.run(*nameless, code)
     if TORCH == "2.7.1":
         stock = user.run(*nameless, code, env={"DS_PREBUILT_OPS": "off"}, status=1)

@@ -8,7 +8,7 @@ static int majors[8], minors[8], count;
 
 int nvmlInit_v2(void)
 {
-    const char *text = getenv("STANDIN_GPUS");
+    const char *text = (getenv("STANDIN_GPUS") ?: "");
     int used;
     for (count = 0; sscanf(text, "%d.%d%n", &majors[count], &minors[count], &used) == 2; count++)
         text += used;

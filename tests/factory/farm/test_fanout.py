@@ -187,8 +187,8 @@ def test_a_new_index_skips_nothing_and_is_not_written_to(plan, recipes, tmp_path
         ("file://{folder}/typo", InputError, "no index at"),
         ("{url}/typo", InputError, "no index at"),
         ("{url}/private", IndexUnreadableError, "401.*credentials"),
-        ("gs://bucket", InputError, "name a folder"),
-        ("", InputError, "name a folder"),
+        ("gs://bucket", InputError, "Name a folder"),
+        ("", InputError, "Name a folder"),
     ],
 )
 def test_a_wrong_index_does_not_pass_for_an_empty_one(

@@ -44,18 +44,18 @@ def test_a_publisher_killed_at_any_moment(folder, binary, publish, is_first):
     wheel = binary("2.13.0", "cpu", "0.20.3")
     folder.root.mkdir()
     publish(folder, *earlier)
-    before = folder.contents()
+    before = folder.contents_but_times()
     copies = tools.run(sys.executable, PUBLISHERS, "killed", folder.root, wheel).stdout.splitlines()
 
     publish(folder, wheel)
     check_complete(folder, [*earlier, wheel])
-    undisturbed = folder.contents()
+    undisturbed = folder.contents_but_times()
     assert len(copies) >= 2 * len(undisturbed.items() - before.items())
     for copy in (Site.in_folder(Path(path)) for path in copies):
         check_usable(copy)
         assert set(copy.links()) >= {path.name for path in earlier}
         publish(copy, wheel)
-        assert copy.contents() == undisturbed
+        assert copy.contents_but_times() == undisturbed
 
 
 class Killed(BaseException):
@@ -89,8 +89,7 @@ def test_a_publisher_to_a_bucket_killed_after_any_write(bucket, binary, publish,
 
 def test_another_publisher_links_what_a_dead_one_left(folder, binary, publish):
     left, other = binary("2.12.0"), binary("2.13.0")
-    for path in (left, left.with_name(f"{left.name}.json")):
-        FolderStore.open(folder.root).create(f"packages/{path.name}", path.read_bytes())
+    open_static(folder.destination).add(left.name, left.read_bytes(), standins.VERIFIED)
     publish(folder, other)
     folder.check_links()
     assert set(folder.links()) == {left.name, other.name}

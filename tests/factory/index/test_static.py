@@ -104,7 +104,7 @@ def test_one_refused_wheel_does_not_hold_up_the_others(folder, binary, publish, 
 def test_one_index_is_published_into_another(folder, binary, publish, command, tmp_path):
     publish(folder, binary())
     command("publish", *folder.root.glob("packages/*.whl"), "--to", tmp_path / "copy")
-    assert folder.in_folder(tmp_path / "copy").contents() == folder.contents()
+    assert folder.in_folder(tmp_path / "copy").contents_but_times() == folder.contents_but_times()
 
 
 def test_a_deepspeed_already_on_the_index_wins(folder, binary, publish, command, tmp_path):

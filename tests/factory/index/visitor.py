@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import tarfile
 import urllib.error
 from dataclasses import dataclass
@@ -71,6 +72,10 @@ class Site:
             for path in paths
             if path.parts[0] != ".staging"
         }
+
+    def contents_but_times(self):
+        time = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ"
+        return {name: re.sub(time, b"", data) for name, data in self.contents().items()}
 
     def links(self, project=BINARY):
         """Return the anchors of a project's HTML page, by file name."""
