@@ -110,7 +110,7 @@ def _optimizer(config: Config, deepspeed: str) -> Iterator[tuple[str, str]]:
     offloads = config.get("zero_optimization.offload_optimizer.device") in ("cpu", "nvme")
     offloads = offloads or bool(config.get("zero_optimization.cpu_offload"))
     kind = config.get("optimizer.type")
-    if kind is None:
+    if not kind:
         # Trainer and Accelerate then make a DeepSpeedCPUAdam, and DeepSpeed insists on one.
         if offloads and config.get("zero_force_ds_cpu_optimizer") is not False:
             yield "cpu_adam", "zero_optimization.offload_optimizer"

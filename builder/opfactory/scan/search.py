@@ -66,7 +66,7 @@ def _places(root: Path, unclear: list[str]) -> Iterator[tuple[Path, _Reader]]:
     if not root.exists():
         raise InputError(f"{root} does not exist. Name a folder, an environment or a file.")
     if not root.is_dir():
-        if root.suffix not in (".txt", ".in", ".lock") and not _LOCK.fullmatch(root.name):
+        if root.suffix.lower() not in (".txt", ".in", ".lock") and not _LOCK.fullmatch(root.name):
             raise InputError(
                 f"{root} is not a requirements file, uv.lock, poetry.lock or pylock.toml. "
                 "Name one of those, or its folder."
@@ -92,7 +92,7 @@ def _places(root: Path, unclear: list[str]) -> Iterator[tuple[Path, _Reader]]:
         for file in sorted(files):
             if _LOCK.fullmatch(file):
                 yield folder / file, locks.read
-            elif file.endswith(".txt") and "requirements" in f"{folder.name}/{file}":
+            elif re.search(r"(?i)requirements.*\.txt$", f"{folder.name}/{file}"):
                 yield folder / file, requirements.read
 
 
