@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import re
 import sys
 import time
 
@@ -12,7 +13,8 @@ has_loader = "ds_prebuilt_ops" in sys.modules and os.environ.get("DS_PREBUILT_OP
 # The loader would do this during `import deepspeed`, where it could not be told from the rest.
 start = time.perf_counter()
 if has_loader:
-    for name in importlib.import_module("ds_prebuilt_ops.patches").PATCHES:
+    for name, pattern in importlib.import_module("ds_prebuilt_ops.patches").PATCHES.items():
+        re.compile(pattern)
         importlib.import_module(f"ds_prebuilt_ops.patches.{name}")
     assert importlib.import_module("ds_prebuilt_ops.loading.load").fitting_wheel().runnable
 seconds = time.perf_counter() - start

@@ -19,6 +19,8 @@ from .sources import has_hash
 
 @dataclass(frozen=True)
 class InstalledWheel:
+    """Its files, and which of them this CPU can run."""
+
     root: Path
     """The folder that the manifest's paths start from."""
     manifest: Manifest

@@ -10,7 +10,7 @@ from ..spec import advice, environment
 from ..spec.manifest import Op
 from ..spec.names import BUILD_COMMAND, REPAIR_COMMAND
 from ..spec.project import repair_command
-from . import gpu, installed, sources, turns
+from . import installed, sources, turns
 from .installed import InstalledWheel
 
 _loaded: dict[str, ModuleType] = {}
@@ -86,7 +86,11 @@ def _check_sources(op: Op) -> None:
 
 
 def _check_gpu(op: Op) -> None:
-    gpus = gpu.candidates() if op.gpu_arch or op.cpu_jobs_only else []
+    if not (op.gpu_arch or op.cpu_jobs_only):
+        return
+    from . import gpu  # Only here, as every job pays for what this module imports.
+
+    gpus = gpu.candidates()
     if op.cpu_jobs_only:
         # A wrong guess here trains nothing and says nothing, so any sign of a GPU counts.
         if gpus or gpu.may_be_present():

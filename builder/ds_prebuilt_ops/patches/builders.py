@@ -99,7 +99,10 @@ def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool | _Deferred:
         else:
             return True
     probe = functools.partial(type(builder).is_compatible, builder, *args, **kwargs)
-    if mode() == "fallback" and sys._getframe(1).f_globals.get("__name__") in _PROBE_EVERY_OP:
+    caller: Any = sys._getframe(1)
+    if caller.f_code.co_name == "probe_is_compatible":  # Some releases ask through this.
+        caller = caller.f_back
+    if mode() == "fallback" and caller.f_globals.get("__name__") in _PROBE_EVERY_OP:
         return _Deferred(probe)
     answer: bool = probe()
     return answer

@@ -14,8 +14,6 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from ..loading import gpu
-
 _OLDEST_MAJOR = 8
 """DeepSpeed uses Triton from this compute capability on."""
 
@@ -33,6 +31,8 @@ def patch(module: ModuleType) -> Iterator[None]:
 
     @functools.wraps(stock)
     def is_triton_supported(self: Any) -> bool:
+        from ..loading import gpu
+
         if not sys.modules["torch"].cuda.is_initialized():
             answers = {device.capability[0] >= _OLDEST_MAJOR for device in gpu.candidates()}
             if len(answers) == 1:

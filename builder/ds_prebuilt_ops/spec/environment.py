@@ -28,6 +28,8 @@ _OP_SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
 
 @dataclass(frozen=True)
 class Torch:
+    """An installed or described torch."""
+
     version: str
     """As in ``torch/version.py``, with any local part."""
     cuda: str
@@ -58,6 +60,8 @@ class Torch:
 
 @dataclass(frozen=True)
 class DeepSpeed:
+    """An installed or described DeepSpeed."""
+
     version: str
     folder: Path | None = None
 

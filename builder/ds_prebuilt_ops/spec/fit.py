@@ -33,6 +33,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Difference:
+    """One reason why a wheel does not fit."""
+
     what: str
     wheel: str
     here: str

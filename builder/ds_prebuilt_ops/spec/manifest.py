@@ -53,6 +53,8 @@ class TritonHelper:
 
 @dataclass(frozen=True)
 class Manifest:
+    """What one binary wheel holds."""
+
     loader: str
     """The oldest version of the loader that can serve this wheel."""
     cell: Target

@@ -30,7 +30,7 @@ MACHINE_NAMES = {
     "arm64": "aarch64",
 }
 
-_VERSION = re.compile(
+_VERSION = (
     r"1\+ds\.(?P<deepspeed>.+?)(?:\.fork\.x(?P<fork>[0-9a-f]+))?"
     r"\.torch\.(?P<torch>.+?)(?:\.build\.x(?P<build>[0-9a-f]+))?"
     r"\.(?:cpu|cu\.(?P<cuda>\d{2,}))\.(?P<revision>\d+)"
@@ -65,7 +65,7 @@ class BinaryVersion:
 
     @classmethod
     def parse(cls, text: str) -> BinaryVersion | None:
-        match = _VERSION.fullmatch(text)
+        match = re.fullmatch(_VERSION, text)
         if match is None:
             return None
         cuda = match["cuda"]

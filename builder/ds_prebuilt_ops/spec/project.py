@@ -6,8 +6,8 @@ import functools
 import os
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from .environment import text_of
 from .names import BINARY, LOADER, LOCKED, REPAIR_COMMAND
@@ -16,8 +16,7 @@ SITE = Path(__file__).parents[2]
 """The folder that this package is installed in."""
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(NamedTuple):
     tool: str
     lock: Path
 

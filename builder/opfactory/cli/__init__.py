@@ -96,7 +96,7 @@ def main() -> None:
             arguments[position] += f"={planning.DEFAULT_MATRIX}"
     # So that a job scheduler's signal cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, _interrupt)
-    gc.set_threshold(200_000)  # By default, half of the time for a large index goes to it.
+    gc.set_threshold(1_000_000)  # By default, half of the time for a large index goes to it.
     try:
         app(arguments, "opfactory")
     except Exception as error:

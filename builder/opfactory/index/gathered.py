@@ -31,9 +31,11 @@ class Gathered:
         """A damaged file gives no records. They are gathered again from beside the wheels."""
         try:
             if data and data.startswith(_START) and data.endswith(_END):
-                pairs = [
-                    (_record(line), line) for line in data[len(_START) : -len(_END)].split(_BETWEEN)
-                ]
+                # The file may have 100 MB, so it is copied as seldom as can be.
+                rows = data.split(_BETWEEN)
+                rows[0] = rows[0].removeprefix(_START)
+                rows[-1] = rows[-1].removesuffix(_END)
+                pairs = [(_record(line), line) for line in rows]
                 lines = {record.filename: line for record, line in pairs}
                 return cls(data, {record.filename: record for record, _ in pairs}, lines)
             content = json.loads(data or b"")
@@ -47,7 +49,10 @@ class Gathered:
             name: (record is self.records.get(name) and self.lines.get(name)) or _line(record)
             for name, record in records.items()
         }
-        return Gathered(b"".join([_START, _BETWEEN.join(lines.values()), _END]), records, lines)
+        rows = list(lines.values()) or [b""]
+        rows[0] = _START + rows[0]
+        rows[-1] += _END
+        return Gathered(_BETWEEN.join(rows), records, lines)
 
 
 def _line(record: Record) -> bytes:

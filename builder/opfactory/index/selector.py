@@ -90,12 +90,16 @@ def renew(
     A published file never changes, so each new catalog is a new post-release of the loader.
     ``list_wheels`` is given the previous catalog, to spare it from reading those wheels again.
     """
+    written: dict[bytes, Catalog] = {}
     for _round in range(_MAX_ROUNDS):
         # In this order, whoever wins the next serial number has seen what its predecessor saw.
         previous = read_newest()
         files = _unpack(previous) if previous else {}
-        old = Catalog.loads(files[catalog.FILENAME]) if files else Catalog("0.post0", [])
-        wheels = sorted(list_wheels(old.wheels), key=str)
+        old = Catalog("0.post0", [])
+        if files:  # What this call has just written need not be read again.
+            text = files[catalog.FILENAME]
+            old = written.get(text) or Catalog.loads(text)
+        wheels = list(list_wheels(old.wheels))
         loader, _, serial = old.version.partition(".post")
         # `yank` and `reindex` add no wheel, and a selector must not name a loader that is missing.
         may_upgrade = previous is None or index.serves(LOADER, loader_version)
@@ -103,32 +107,35 @@ def renew(
             version, wheels = f"{loader_version}.post0", []
             own = distribution.package_files().items()
             package = {name.replace("/", "_sdist/", 1): data for name, data in own}
-        elif old.is_backstop or old.wheels != wheels:
+        elif old.is_backstop or set(old.wheels) != set(wheels):
             # An older factory must not take a newer loader away from the index's users.
             version = f"{loader}.post{int(serial) + 1}"
             package = {name: data for name, data in files.items() if "/" in name}
         else:
             return
         with contextlib.suppress(ConflictError):
-            index.add(f"ds_prebuilt_ops-{version}.tar.gz", _pack(Catalog(version, wheels), package))
+            contents = Catalog(version, sorted(wheels, key=str))
+            text = contents.dumps().encode()
+            written[text] = contents
+            index.add(f"ds_prebuilt_ops-{version}.tar.gz", _pack(version, text, package))
     raise FactoryError(
         "the index does not list the selector that was uploaded to it. If it caches its pages, "
         "wait, and then run `opfactory reindex`."
     )
 
 
-def _pack(contents: Catalog, package: dict[str, bytes]) -> bytes:
+def _pack(version: str, wheels: bytes, package: dict[str, bytes]) -> bytes:
     files = {
         # Metadata 2.1 promises nothing about requirements, so installers run its hooks.
-        "PKG-INFO": distribution.metadata(contents.version),
+        "PKG-INFO": distribution.metadata(version),
         "pyproject.toml": _PYPROJECT,
-        catalog.FILENAME: contents.dumps().encode(),
+        catalog.FILENAME: wheels,
         **package,
     }
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, data in sorted(files.items()):
-            member = tarfile.TarInfo(f"ds_prebuilt_ops-{contents.version}/{name}")
+            member = tarfile.TarInfo(f"ds_prebuilt_ops-{version}/{name}")
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
     return gzip.compress(buffer.getvalue(), compresslevel=6, mtime=0)

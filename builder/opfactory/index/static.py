@@ -56,7 +56,8 @@ class StaticIndex:
 
     def serves(self, project: str, version: str | None = None) -> bool:
         prefix = f"{project.replace('-', '_')}-{f'{version}-' if version else ''}"
-        return any(name.startswith(prefix) and name.endswith(".whl") for name in self.filenames())
+        names = self.store.names(PACKAGES)
+        return any(name.startswith(prefix) and name.endswith(".whl") for name in names)
 
     def ops_before(self, target: Target, revision: int) -> list[str]:
         wanted = wheel_name(version_of(target, 0), target)
@@ -219,7 +220,7 @@ class StaticIndex:
         return self.store.modified(f"{PACKAGES}/{filename}").strftime("%Y-%m-%dT%H:%M:%SZ")
 
     def _newest_selector(self) -> bytes | None:
-        name = selector.newest(self.filenames())
+        name = selector.newest(n for n in self.store.names(PACKAGES) if n.endswith(".tar.gz"))
         return self.store.read(f"{PACKAGES}/{name}") if name else None
 
     def _candidates(self, _: list[Candidate]) -> list[Candidate]:

@@ -40,6 +40,7 @@ class FolderStore:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._large: tuple[object, bytes] = (None, b"")
+        self._file_lock: FileLock | None = None
 
     @classmethod
     def open(cls, root: Path) -> FolderStore:
@@ -93,7 +94,9 @@ class FolderStore:
     def _lock(self) -> FileLock:
         # The kernel frees it when its holder dies, so there is never a lock to delete.
         self._make_folder(self.root / ".staging")
-        return FileLock(self.root / ".staging/lock", mode=self._mode(0o644))
+        if self._file_lock is None:  # Making one takes the longer, the more there have been.
+            self._file_lock = FileLock(self.root / ".staging/lock", mode=self._mode(0o644))
+        return self._file_lock
 
     def _write(self, path: str, data: bytes) -> None:
         # One name will do under the lock, and what a killed writer left is then written over.
