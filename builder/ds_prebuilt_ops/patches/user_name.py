@@ -7,8 +7,8 @@ without one as soon as DeepSpeed imports ``torch._dynamo``.
 from __future__ import annotations
 
 import contextlib
+import getpass
 import os
-import pwd
 from collections.abc import Iterator
 from types import ModuleType
 
@@ -21,7 +21,6 @@ def patch(module: ModuleType) -> Iterator[None]:
 
 def supply() -> None:
     try:
-        pwd.getpwuid(os.getuid())
-    except KeyError:
-        if not any(map(os.environ.get, ("LOGNAME", "USER", "LNAME", "USERNAME"))):
-            os.environ["LOGNAME"] = f"uid_{os.getuid()}"
+        getpass.getuser()
+    except (KeyError, OSError):
+        os.environ["LOGNAME"] = f"uid_{os.getuid()}"

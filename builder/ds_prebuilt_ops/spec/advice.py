@@ -41,8 +41,9 @@ def for_no_wheel(environment: Environment, matrix_could_fit: bool = True) -> str
 
 def released_cell(environment: Environment) -> dict[str, str] | None:
     """Return the five values of the matrix's cell that would fit, if there can be one."""
-    axes = {key: value for key, value in _axes(environment).items() if value}
-    return axes if len(axes) == len(_axes(environment)) and _are_releases(environment) else None
+    axes = _axes(environment)
+    known = {key: value for key, value in axes.items() if value}
+    return known if known == axes and _are_releases(environment) else None
 
 
 def _axes(environment: Environment) -> dict[str, str | None]:

@@ -38,14 +38,12 @@ class Project(NamedTuple):
 @functools.cache
 def current() -> Project | None:
     """Return the project, if its lock file has the loader."""
-    folders = [Path(sys.prefix).parent]
-    if installer() == "poetry" or "UV_PROJECT_ENVIRONMENT" in os.environ:
+    folders, by_poetry = [Path(sys.prefix).parent], installer() == "poetry"
+    if by_poetry or "UV_PROJECT_ENVIRONMENT" in os.environ:
         folders += [Path.cwd(), *Path.cwd().parents]
     found = (Project(tool, at / f"{tool}.lock") for at in folders for tool in ("uv", "poetry"))
     locking = [project for project in found if project.locks(LOADER)]
-    if (
-        installer() == "poetry"
-    ):  # It keeps its environments elsewhere, and a job may start anywhere.
+    if by_poetry:  # It keeps its environments elsewhere, and a job may start anywhere.
         locking = [*(one for one in locking if one.tool == "poetry"), Project("poetry", Path())]
     return next(iter(locking), None)
 

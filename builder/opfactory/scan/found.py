@@ -10,7 +10,7 @@ from pathlib import Path
 import charset_normalizer
 from packaging.markers import Marker
 
-from ..cell import PYPI, host_arch
+from ..cell import host_arch
 
 _MOST_BYTES = 64 << 20
 
@@ -26,7 +26,6 @@ class Found:
     torch: str
     """With its flavour after a +, unless it is PyPI's."""
     arch: str = field(default_factory=host_arch)
-    cuda: str = PYPI
 
 
 def text_of(path: Path) -> str:

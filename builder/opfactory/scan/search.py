@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from .. import matrix
-from ..cell import AXES, Release
+from ..cell import AXES, PYPI, Release
 from ..ds_prebuilt_ops.spec.names import numbers
 from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import InputError
@@ -109,7 +109,7 @@ def _axes(found: Found, path: Path, recipes: Recipes) -> tuple[str, ...]:
         "deepspeed": [Release(str(spelling.deepspeed(in_full(found.deepspeed), recipes)))],
         "python": [spelling.python(found.python, recipes)],
         "torch": [torch],
-        "cuda": [torch[1] or found.cuda],
+        "cuda": [torch[1] or PYPI],
         "arch": [found.arch],
     }
     settings = {"gpu_arch": ("auto",), "ops": ("training",), "revision": 1}
