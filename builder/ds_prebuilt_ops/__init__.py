@@ -7,7 +7,7 @@ The factory carries this package as ``opfactory.ds_prebuilt_ops``, so its import
 
 import sys
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,12 +30,12 @@ class _Finder:
         )
         if not may_concern or name in self._finding:
             return None
-        from importlib.util import find_spec
-
         from . import patches
 
         if not patches.concern(name):
             return None
+        from importlib.util import find_spec
+
         self._finding.add(name)
         try:
             spec = find_spec(name)

@@ -139,8 +139,10 @@ def _selftest(arguments: argparse.Namespace) -> int:
     from .loading import load
 
     wheel = load.fitting_wheel()
+    gc.disable()  # A fifth of importing torch and DeepSpeed goes to it, and more under an emulator.
     from .checks import report
 
+    gc.freeze()  # Or it would still run at exit.
     found = report.make(wheel, best_only=arguments.best_only)
     print(json.dumps(found.to_json()) if arguments.json else found.text())
     return not found.ok

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from .cache import Cache
 from .cache.lockfile import Lock
@@ -19,6 +20,8 @@ class Job:
     progress: Callable[[str], None]
     lock: Lock = field(default_factory=Lock)
     offline: bool = False
+    turns: Path | None = None
+    """The folder through which the cells of one run take turns at compiling."""
 
     @classmethod
     def start(

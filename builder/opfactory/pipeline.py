@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from . import companions, matrix, project
 from .backends import Backend, audit
-from .cache import file_sha256
+from .cache import file_sha256, room
 from .cell import Cell, Installed, Release
 from .ds_prebuilt_ops.spec.environment import read_torch
 from .ds_prebuilt_ops.spec.filenames import wheel_name
@@ -20,7 +22,7 @@ from .errors import FactoryError
 from .index import Index, StaticIndex, changes
 from .index.record import Record
 from .job import Job
-from .project import object_cache
+from .project import earlier, object_cache
 from .provision import deepspeed, existing, inputs, stack, toolchain, torch
 from .provision.stack import Stack
 from .provision.toolchain import Toolchain
@@ -28,6 +30,9 @@ from .scripts.compile_object import KILLED
 from .system.process import CommandError
 from .verified import Verified
 from .verify import OpenWheel, check_imports, verify
+
+_INDEX = threading.Lock()
+"""The cells of a run share one index object."""
 
 
 @dataclass(frozen=True)
@@ -78,25 +83,36 @@ def build_cell(
     job: Job, cell: Cell, index: StaticIndex, backend: Backend, given: Stack | None = None
 ) -> Published:
     """Build and publish a cell, unless the index has it. ``given`` is an installed stack."""
-    with job.cache.scratch() as scratch:
-        job, cell = _settle(job, cell)
+    # Offline, what is dropped could not be fetched again.
+    space = room.for_cell(job.cache, job.turns, job.progress, may_drop=not job.offline)
+    with space as (cache, has_downloaded), cache.scratch() as scratch:
+        job, cell = _settle(replace(job, cache=cache), cell)
         wanted = _identify(job, cell, given)
-        target, filename, record = wanted.target, wanted.filename, _record(index, cell, wanted)
-        if record is None or not record.verified:
-            changes.warn_of_dropped_ops(job, index, target, cell.revision, cell.ops)
-            source = wanted.fork or deepspeed.fetch(job, cell.deepspeed)
-            installed = given or stack.install(job, source, target)
+        target, filename = wanted.target, wanted.filename
+        with _INDEX:
+            record = _record(index, cell, wanted)
+            is_due = record is None or not record.verified
+            if is_due:
+                changes.warn_of_dropped_ops(job, index, target, cell.revision, cell.ops)
+        if is_due:
+            installed = _fetch(job, cell, wanted, backend, given)
+            cache.make_room("a cell's project", 0)
+            has_downloaded()
             if record is None:
-                check_imports(job, cell, installed, backend.verify_image)
-                wheel = make_wheel(job, cell, installed, backend, scratch, wanted)
+                check = partial(check_imports, job, cell, installed, backend.verify_image)
+                wheel = make_wheel(
+                    job, cell, installed, backend, scratch, wanted, check, index.read
+                )
             else:  # It was copied in by hand, or its publisher died before writing the record.
                 wheel = scratch / filename
                 wheel.write_bytes(index.read(filename))
             verified = verify(job, OpenWheel.read(wheel), installed, backend.verify_image)
             job.progress("publishing")
-            index.add(filename, wheel.read_bytes(), verified)
-        _add_companions(job, index, target)
-        index.refresh([filename])
+        with _INDEX:
+            if is_due:
+                index.add(filename, wheel.read_bytes(), verified)
+            _add_companions(job, index, target)
+            index.refresh([filename])
     return Published(filename, is_new=record is None)
 
 
@@ -107,9 +123,17 @@ def make_wheel(
     backend: Backend,
     folder: Path,
     identity: _Identity | None = None,
+    before_compiling: Callable[[], object] = object,
+    published: Callable[[str], bytes] = lambda filename: b"",
 ) -> Path:
     """Compile and audit a cell. The wheel is not verified yet."""
     with open_project(job, cell, installed, identity) as written:
+        key = earlier.key(written)
+        if key and (libraries := earlier.libraries(job.cache, key, written, published)):
+            job.progress("no op has changed, so their libraries are those of an earlier wheel")
+            return audit.repack(written, libraries, folder)
+        if written.news:
+            before_compiling()
         try:
             built = backend.build_wheel(job, written, folder / "built")
         except CommandError as error:
@@ -121,21 +145,31 @@ def make_wheel(
                 ) from error
             raise
         object_cache.warn_of_remote_failures(job, written.layout)
-        return audit.finish(job, written, built, folder)
+        wheel = audit.finish(job, written, built, folder)
+        if key:
+            earlier.remember(job.cache, key, written, wheel)
+            for op in written.news:
+                job.cache.remember(op)
+        return wheel
 
 
 def fetch_cell(job: Job, cell: Cell, backend: Backend) -> Stack:
     """Download all that ``build_cell`` would."""
     with job.cache.scratch():
         job, cell = _settle(job, cell)
-        wanted = _identify(job, cell, None)
-        source = wanted.fork or deepspeed.fetch(job, cell.deepspeed)
-        installed = stack.install(job, source, wanted.target)
-        _toolchain(job, cell, installed)
-        object_cache.install(job)
-        # The verify stage takes cuobjdump from a toolkit without a cell's extra headers.
-        toolchain.install(job, toolchain.specs(job.recipes, cell.cuda, cell.arch), cell.arch)
-        backend.fetch(job, cell.python)
+        return _fetch(job, cell, _identify(job, cell, None), backend)
+
+
+def _fetch(
+    job: Job, cell: Cell, wanted: _Identity, backend: Backend, given: Stack | None = None
+) -> Stack:
+    source = wanted.fork or deepspeed.fetch(job, cell.deepspeed)
+    installed = given or stack.install(job, source, wanted.target)
+    _toolchain(job, cell, installed)
+    object_cache.install(job)
+    # The verify stage takes cuobjdump from a toolkit without a cell's extra headers.
+    toolchain.install(job, toolchain.specs(job.recipes, cell.cuda, cell.arch), cell.arch)
+    backend.fetch(job, cell.python)
     return installed
 
 

@@ -63,7 +63,8 @@ def async_io(op: Any, device: str) -> None:
         except OSError as error:
             raise CannotRunError("TMPDIR's file system has no direct I/O") from error
         handle.sync_pwrite(written, path)
-        _expect(Path(path).read_bytes() == written.numpy().tobytes(), "the file holds other bytes")
+        expected = ctypes.string_at(written.data_ptr(), written.numel() * written.element_size())
+        _expect(Path(path).read_bytes() == expected, "the file holds other bytes")
         handle.sync_pread(read, path)
     _expect(torch.equal(read, written), "the tensor came back changed")
 

@@ -5,19 +5,18 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import sys
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 
 from ..errors import OpUnavailableError
+from ..spec.frozen import frozen
 from ..spec.manifest import Manifest, Op
-from ..spec.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH
-from ..spec.project import repair_command
+from ..spec.names import BINARY_PACKAGE, MANIFEST_PATH
 from .sources import has_hash
 
 
-@dataclass(frozen=True)
+@frozen
 class InstalledWheel:
     """Its files, and which of them this CPU can run."""
 
@@ -77,10 +76,9 @@ class InstalledWheel:
 def find() -> InstalledWheel:
     spec = importlib.util.find_spec(BINARY_PACKAGE)
     if spec is None or spec.origin is None:
-        raise OpUnavailableError(
-            f"No binary wheel ({BINARY}) is installed. Install the one that fits: "
-            f"{repair_command()}"
-        )
+        from . import refusals
+
+        raise refusals.no_wheel()
     root = Path(spec.origin).parent.parent
     try:
         return InstalledWheel(root, Manifest.loads((root / MANIFEST_PATH).read_bytes()))
@@ -89,6 +87,6 @@ def find() -> InstalledWheel:
 
 
 def _damaged(error: Exception | str) -> OpUnavailableError:
-    return OpUnavailableError(
-        f"A file of {BINARY} does not load: {error}\nInstall it again: {repair_command()}"
-    )
+    from . import refusals
+
+    return refusals.damaged(error)

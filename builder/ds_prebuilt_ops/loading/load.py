@@ -6,10 +6,9 @@ import functools
 from types import ModuleType
 
 from ..errors import OpUnavailableError
-from ..spec import advice, environment
+from ..spec import environment
 from ..spec.manifest import Op
-from ..spec.names import BUILD_COMMAND, REPAIR_COMMAND
-from ..spec.project import repair_command
+from ..spec.names import BUILD_COMMAND
 from . import installed, sources, turns
 from .installed import InstalledWheel
 
@@ -23,41 +22,23 @@ def fitting_wheel() -> InstalledWheel:
     wheel = installed.find()
     found = sources.wheel_differences(wheel.manifest, _environment())
     if found:
-        listed = "".join(f"\n  - {difference}" for difference in found)
-        raise OpUnavailableError(
-            f"The installed wheel, {wheel.manifest.version}, was built for another environment:"
-            f"{listed}\n{_fix(found[0].what)}"
-        )
+        from . import refusals
+
+        raise refusals.misfit(wheel.manifest, found)
     return wheel
 
 
-def _fix(what_differs: str) -> str:
-    if "sources" in what_differs:
-        return f"Build one from these sources: {BUILD_COMMAND}"
-    text = f"Install the one that fits: {repair_command()}"
-    if repair_command() == REPAIR_COMMAND:
-        text += "\n(add --index-url URL unless your installer's settings name the index)"
-        text += f"\nOr, with no index, build it: {BUILD_COMMAND}"
-    return text
+def op_for(builder: str) -> Op | None:
+    return next((op for op in fitting_wheel().manifest.ops if op.builder == builder), None)
 
 
 def choose(name: str, builder: str) -> tuple[Op, str]:
     """Return the op that stands in for a builder, and the best instruction set for this CPU."""
-    wheel = fitting_wheel()
-    manifest = wheel.manifest
-    op = next((op for op in manifest.ops if op.builder == builder), None)
+    wheel, op = fitting_wheel(), op_for(builder)
     if op is None:
-        held = ", ".join(sorted({op.name for op in manifest.ops}))
-        if name in manifest.omitted:
-            why = f"It was left out: {manifest.omitted[name]}."
-        elif any(op.name == name for op in manifest.ops):
-            why = f"It has that op for another accelerator, but not for {builder}."
-        else:
-            why = f"It holds: {held}."
-        fix = "" if name in manifest.omitted else f"\n{advice.for_more(manifest, 'ops', name)}"
-        raise OpUnavailableError(
-            f"The installed wheel, {manifest.version}, lacks {name}. {why}{fix}"
-        )
+        from . import refusals
+
+        raise refusals.lacking(wheel.manifest, name, builder)
     instruction_set = wheel.best_instruction_set(op)
     if instruction_set is None:
         raise OpUnavailableError(
@@ -102,6 +83,8 @@ def _check_gpu(op: Op) -> None:
         return
     manifest = fitting_wheel().manifest
     if gpus and not any(gpu.can_run(op.gpu_arch, one, manifest.target.cuda) for one in gpus):
+        from ..spec import advice
+
         fix = advice.for_more(manifest, "gpu_arch", gpus[0].arch)
         raise OpUnavailableError(
             f"{op.name} has neither machine code nor PTX for {gpus[0]}. It was built for "

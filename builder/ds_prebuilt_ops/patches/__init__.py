@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import re
 import sys
 from collections.abc import Iterator
 from types import ModuleType
@@ -16,29 +15,44 @@ from typing import Any
 
 from ..loading.mode import mode
 
-PATCHES = {
-    "autotune": r"deepspeed\.ops\.transformer\.inference\.triton\.matmul_ext",
-    # A source checkout imports its builders as op_builder too.
-    "builders": r"(deepspeed\.ops\.)?op_builder\.builder",
-    "compile_workers": r"deepspeed",
-    "cpu_vendor": r"deepspeed\.(ops\.\w+\.|runtime\.reflow\.reflow_)cpu_(adam|lion)",
-    "cuda_check": r"deepspeed",
-    "installed_ops": r"deepspeed\.git_version_info",
-    "op_modules": r"deepspeed\.git_version_info",
-    "torch_compile": r"deepspeed\.(runtime\.compiler|utils\.torch)",
-    "torchscript": r"deepspeed\..*\.(sharded_moe|mics_utils|fpdt_layer)",
-    "triton_driver": r"deepspeed\..*triton.*",
-    "triton_helper": r"triton\.backends",
-    "triton_support": r"deepspeed\.accelerator\.cuda_accelerator",
-    "user_name": r"deepspeed\.accelerator",
-}
-"""Each patch, and the modules whose import it surrounds."""
+_ANY_FOR_TRITON = "deepspeed.*triton*"
 
-_ANY = re.compile("|".join(PATCHES.values()))
+PATCHES = {
+    "autotune": ["deepspeed.ops.transformer.inference.triton.matmul_ext"],
+    # A source checkout imports its builders as op_builder too.
+    "builders": ["deepspeed.ops.op_builder.builder", "op_builder.builder"],
+    "compile_workers": ["deepspeed"],
+    "cpu_vendor": [
+        "deepspeed.ops.adam.cpu_adam",
+        "deepspeed.ops.lion.cpu_lion",
+        "deepspeed.runtime.reflow.reflow_cpu_adam",
+        "deepspeed.runtime.reflow.reflow_cpu_lion",
+    ],
+    "cuda_check": ["deepspeed"],
+    "installed_ops": ["deepspeed.git_version_info"],
+    "op_modules": ["deepspeed.git_version_info"],
+    "torch_compile": ["deepspeed.runtime.compiler", "deepspeed.utils.torch"],
+    "torchscript": [
+        "deepspeed.moe.sharded_moe",
+        "deepspeed.runtime.zero.mics_utils",
+        "deepspeed.sequence.fpdt_layer",
+    ],
+    "triton_driver": [_ANY_FOR_TRITON],
+    "triton_helper": ["triton.backends"],
+    "triton_support": ["deepspeed.accelerator.cuda_accelerator"],
+    "user_name": ["deepspeed.accelerator"],
+}
+"""Each patch, and the modules whose import it surrounds. Regular expressions would take 2 ms."""
+
+_NAMED = {name for names in PATCHES.values() for name in names}
 
 
 def concern(module_name: str) -> bool:
-    return bool(_ANY.fullmatch(module_name))
+    return module_name in _NAMED or _is_for_triton(module_name)
+
+
+def _is_for_triton(module_name: str) -> bool:
+    return "triton" in module_name and module_name.startswith("deepspeed.")
 
 
 class PatchingLoader:
@@ -67,9 +81,10 @@ def catch_up() -> None:
 
 @contextlib.contextmanager
 def _patching(module: ModuleType) -> Iterator[None]:
+    names = {module.__name__, _is_for_triton(module.__name__) and _ANY_FOR_TRITON}
     with contextlib.ExitStack() as patches:
-        for name, pattern in PATCHES.items():
-            if mode() != "off" and re.fullmatch(pattern, module.__name__):
+        for name, modules in PATCHES.items():
+            if not names.isdisjoint(modules) and mode() != "off":
                 patch = importlib.import_module(f".{name}", __name__).patch
                 patches.enter_context(patch(module))
         yield

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 from ..errors import OpUnavailableError, PrebuiltOpsError, UsageError
-from ..loading.load import choose
+from ..loading.load import choose, op_for
 from ..loading.load import load as load_prebuilt
 from ..loading.mode import MODES, mode
 from .installed_ops import CLAIMED, NATIVE
@@ -90,14 +90,12 @@ def _serve(builder: Any, *, quietly: bool = False) -> ModuleType | None:
 def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool | _Deferred:
     """Answer from the manifest. DeepSpeed's own probes run the C compiler and nvcc."""
     if mode() != "off":
-        try:
-            choose(builder.name, _builder_name(builder) or "")
-        except PrebuiltOpsError as error:
-            builder.error_log = str(error)
-            if mode() != "fallback":
-                return builder.name in NATIVE
-        else:
+        why_not = _why_not(builder)
+        if why_not is None:
             return True
+        builder.error_log = why_not
+        if mode() != "fallback":
+            return builder.name in NATIVE
     probe = functools.partial(type(builder).is_compatible, builder, *args, **kwargs)
     caller: Any = sys._getframe(1)
     if caller.f_code.co_name == "probe_is_compatible":  # Some releases ask through this.
@@ -106,6 +104,18 @@ def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool | _Deferred:
         return _Deferred(probe)
     answer: bool = probe()
     return answer
+
+
+def _why_not(builder: Any) -> str | None:
+    """Each import asks this of every op, so the advice is left to ``load``."""
+    name = _builder_name(builder) or ""
+    try:
+        if op_for(name) is None:
+            return f"The installed wheel of ds-prebuilt-ops lacks {builder.name}."
+        choose(builder.name, name)
+    except PrebuiltOpsError as error:
+        return str(error)
+    return None
 
 
 class _Deferred:

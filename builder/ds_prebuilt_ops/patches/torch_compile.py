@@ -15,8 +15,6 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Callable
 
-from ..loading import compilers
-
 _Function = Callable[..., Any]
 
 
@@ -75,6 +73,8 @@ def _device(torch: Any, values: list[Any]) -> str:
 
 @functools.cache
 def _can_compile(device: str) -> bool:
+    from ..loading import compilers
+
     lacking = compilers.lacking_for_torch_compile(device) if device in ("cpu", "cuda") else []
     if lacking and os.environ.get("LOCAL_RANK", "0") == "0":
         logging.getLogger("ds_prebuilt_ops").warning(

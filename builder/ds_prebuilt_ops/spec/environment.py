@@ -11,11 +11,11 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from .flavour import CPU, Flavour
+from .frozen import frozen
 
 INFERENCE_SOURCES = "inference/v2"
 """The one part of DeepSpeed's package with op sources that are not in csrc."""
@@ -26,7 +26,7 @@ TRITON_HELPER_SOURCE = "backends/nvidia/driver.c"
 _OP_SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Torch:
     """An installed or described torch."""
 
@@ -58,7 +58,7 @@ class Torch:
         return _hash_files(self.folder, ["version.py", "lib/libc10.so"])
 
 
-@dataclass(frozen=True)
+@frozen
 class DeepSpeed:
     """An installed or described DeepSpeed."""
 
@@ -72,7 +72,7 @@ class DeepSpeed:
         return op_source_fingerprint(self.folder / "ops/csrc", self.folder)
 
 
-@dataclass(frozen=True)
+@frozen
 class Environment:
     """What decides which wheel fits. The node's CPU, GPU and driver are no part of it."""
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from .environment import DeepSpeed, Environment, Torch
 from .flavour import Flavour
+from .frozen import frozen
 from .names import numbers
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """What a wheel was built for. A field that is None is not known, and is not compared."""
 
@@ -31,7 +30,7 @@ class Target:
         return Flavour(self.cuda)
 
 
-@dataclass(frozen=True)
+@frozen
 class Difference:
     """One reason why a wheel does not fit."""
 

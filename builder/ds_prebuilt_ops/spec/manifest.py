@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import json
 import re
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, field, fields
 from typing import Any, TypeVar
 
 from .. import __version__
 from ..errors import ManifestError
 from .fit import Target
+from .frozen import frozen
 from .names import LOADER, BinaryVersion, numbers
-from .project import repair_command
 
 FORMAT = 1
 BASELINE = "baseline"
@@ -21,7 +21,7 @@ BASELINE = "baseline"
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Op:
     """One version of an op. ``fused_adam`` has two: the CUDA accelerator's and the CPU one's."""
 
@@ -41,7 +41,7 @@ class Op:
     """The SHA-256 of each file that it was compiled from, by its path in DeepSpeed's package."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TritonHelper:
     """Triton's ``cuda_utils`` module, built from the Triton that came with the cell's torch."""
 
@@ -51,7 +51,7 @@ class TritonHelper:
     file: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     """What one binary wheel holds."""
 
@@ -111,6 +111,8 @@ class Manifest:
             _check(manifest)
             return manifest
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            from .project import repair_command  # Only here, as every job pays for an import.
+
             raise ManifestError(
                 f"The wheel's manifest is damaged ({type(error).__name__}: {error}).",
                 f"Install the wheel again: {repair_command()}",
@@ -156,7 +158,9 @@ def version_of(target: Target, revision: int) -> BinaryVersion:
 def from_fields(kind: type[_T], data: dict[str, Any]) -> _T:
     """Make a dataclass from JSON. Unknown keys are ignored, so a format can gain fields."""
     known = _field_names(kind)  # type: ignore[arg-type]
-    return kind(**{key: value for key, value in data.items() if key in known})
+    if not known.issuperset(data):
+        data = {key: value for key, value in data.items() if key in known}
+    return kind(**data)
 
 
 @functools.cache

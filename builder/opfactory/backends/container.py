@@ -58,6 +58,7 @@ class ContainerBackend:
         pythons = self.fetch(job, python)
         job.progress(f"compiling in {self.build_image.name}, {jobs} at a time")
         writable, remote = [root, job.cache.folder(OBJECTS)], urlsplit(object_cache.remote() or "")
+        writable += filter(None, [job.turns])
         if remote.scheme == "file":
             writable.append(Path(unquote(remote.path)))
             writable[-1].mkdir(parents=True, exist_ok=True)

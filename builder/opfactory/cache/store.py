@@ -10,17 +10,19 @@ import shutil
 import socket
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
+import pydantic
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
-from . import permissions
+from . import in_use, permissions
 
 MARKER = ".complete"
 """Vouches for an entry. Its time of modification is that of the entry's last use."""
+LIMIT = "OPFACTORY_CACHE_LIMIT"
 OBJECTS = "objects"
 SHARED_FILES = "files"
 SCRATCH = "tmp"
@@ -28,6 +30,7 @@ TAG = "CACHEDIR.TAG"
 """Says that the factory made the folder. Backup programs pass over a folder that has one."""
 TAG_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n# opfactory's cache\n"
 
+_RESULTS = "results"
 _WORTH_SHARING = 64 << 10
 
 
@@ -46,11 +49,17 @@ def file_sha256(path: Path) -> str:
 @dataclass(frozen=True)
 class Cache:
     root: Path
+    limit: int | None = field(default=None, kw_only=True)
+    """In bytes. Without one, the cache may take all of its disk but a reserve."""
+    make_room: Callable[[str, int], None] = field(default=lambda what, size: None, kw_only=True)
+    """Called before a download, with the most bytes that it may take."""
+    uses: dict[Path, in_use.Use] = field(default_factory=dict, kw_only=True, compare=False)
+    """The entries that this object has handed out. No build drops one until its use ends."""
 
     @classmethod
     def open(cls) -> Cache:
         root = Path(os.environ.get("OPFACTORY_CACHE") or platformdirs.user_cache_dir("opfactory"))
-        cache = cls(root.expanduser().resolve())
+        cache = cls(root.expanduser().resolve(), limit=_limit())
         try:
             permissions.share_as(cache.folder())
             if not {path.name for path in cache.folder().iterdir()} - {"lost+found"}:
@@ -97,7 +106,25 @@ class Cache:
                     shutil.rmtree(path, ignore_errors=True)  # It may be what filled the disk.
                     raise
             marker.touch()
+            self.uses[path] = in_use.Use(path)
         return path
+
+    def recall(self, key: str) -> bytes | None:
+        """Return what ``remember`` was given, unless it has been pruned since."""
+        path = self.folder(OBJECTS) / _RESULTS / key
+        try:
+            os.utime(path)
+            return path.read_bytes()
+        except OSError:
+            return None
+
+    def remember(self, key: str, result: bytes = b"") -> None:
+        """Keep the result of some work. The key is a hash of all that could change it."""
+        folder = self.folder(OBJECTS) / _RESULTS
+        folder.mkdir(exist_ok=True)
+        staged = folder / uuid.uuid4().hex
+        staged.write_bytes(result)
+        staged.replace(folder / key)
 
     def share(self, folder: Path) -> None:
         """Make a folder's large files hard links to the one copy of each that the cache keeps."""
@@ -113,12 +140,12 @@ class Cache:
                         link.replace(path)
 
     @contextlib.contextmanager
-    def scratch(self) -> Iterator[Path]:
+    def scratch(self, suffix: str = "") -> Iterator[Path]:
         """A private folder on the cache's disk; the system's is often too small for torch.
 
         While one is held, the cache is not pruned.
         """
-        with self.locked(SCRATCH, f"{_host()}-{uuid.uuid4().hex[:12]}") as path:
+        with self.locked(SCRATCH, f"{_host()}-{uuid.uuid4().hex[:16]}{suffix}") as path:
             try:
                 with self.locked(SCRATCH, "pruning"):
                     path.mkdir(mode=0o700)
@@ -128,20 +155,33 @@ class Cache:
 
     def sweep(self, pattern: str = "*") -> bool:
         """Remove the scratch folders of killed runs. Return whether any other is in use."""
-        in_use = False
+        is_busy = False
         for path in filter(Path.is_dir, self.folder(SCRATCH).glob(pattern)):
             try:
                 with FileLock(f"{path}.lock", timeout=0):
                     _remove_scratch(path)
             except (Timeout, PermissionError):
-                in_use = True
-        return in_use
+                is_busy = True
+        return is_busy
 
 
 def _remove_scratch(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
     with contextlib.suppress(OSError):
         Path(f"{path}.lock").unlink()
+
+
+def _limit() -> int | None:
+    text = os.environ.get(LIMIT, "").strip()
+    if not text:
+        return None
+    try:
+        size = pydantic.TypeAdapter(pydantic.ByteSize).validate_python(text)
+    except pydantic.ValidationError:
+        size = pydantic.ByteSize(0)
+    if size < 10**6:  # A bare number would be bytes, which nobody means.
+        raise InputError(f"{LIMIT} is {text!r}. Set it to a size such as 40GB, or unset it.")
+    return int(size)
 
 
 def _host() -> str:

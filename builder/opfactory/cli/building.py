@@ -16,6 +16,7 @@ from ..cache import Cache
 from ..cache.lockfile import Lock
 from ..cell import Cell
 from ..errors import InputError
+from ..farm import overlap
 from ..farm.requests import Requests
 from ..job import Job
 from ..matrix import Plan
@@ -159,7 +160,8 @@ def _start(
     selected = read_plan(matrix_file, profile, only, data, shard, sample)
     if requested:
         selected = Plan(Requests(requested).among(selected.cells), [])
+    cells = selected.cells if requested else overlap.by_downloads(selected.cells)
     lock = Lock.beside(matrix_file or DEFAULT_MATRIX)
     heading = [*display.summary(selected.cells), *display.few_notes(selected)]
     job = start_job("\n".join(heading), data, offline)
-    return replace(job, lock=lock), selected.cells
+    return replace(job, lock=lock), cells

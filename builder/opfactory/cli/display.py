@@ -23,17 +23,20 @@ _MOST_VALUES, _MOST_NOTES, _MOST_ROWS = 12, 5, 20
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(f"{message}\n", end="", file=sys.stderr, flush=True)  # One write, as threads share it.
 
 
-def progress(heading: str) -> Callable[[str], None]:
-    """Print a heading, and return a function that prints a timed step below it."""
+def progress(heading: str, label: str = "") -> Callable[[str], None]:
+    """Print a heading, and return a function that prints a timed step below it.
+
+    ``label`` starts each step, where those of several cells are mixed.
+    """
     say(heading)
     start = time.monotonic()
 
     def step(message: str) -> None:
         minutes, seconds = divmod(round(time.monotonic() - start), 60)
-        say(f"  {minutes:2}:{seconds:02}  {message}")
+        say(f"  {label}{minutes:2}:{seconds:02}  {message}")
 
     return step
 

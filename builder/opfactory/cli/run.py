@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import shlex
 import time
@@ -18,7 +17,7 @@ import typer
 from .. import backends, pipeline
 from ..cell import Cell, Checkout
 from ..ds_prebuilt_ops.spec.names import LOADER
-from ..farm import cluster
+from ..farm import cluster, overlap
 from ..index import StaticIndex, last_selector, outcomes
 from ..index.outcomes import Outcome
 from ..index.store import FolderStore
@@ -51,26 +50,42 @@ def _about(job: Job, cell: Cell, message: str) -> None:
     job.progress(f"{cell}: {message}")
 
 
-_Work = Iterator[tuple[Cell, Job, Callable[[], Published]]]
+_Report = Callable[[tuple[Cell, Outcome]], None]
 
 
 def _here(
-    job: Job, cells: Sequence[Cell], index: StaticIndex, backend: str, stack: Stack | None
-) -> _Work:
-    if cells:
-        chosen = choose(job, backend)
-        for cell, own in each(job, cells):
-            yield cell, own, partial(pipeline.build_cell, own, cell, index, chosen, stack)
+    job: Job,
+    cells: Sequence[Cell],
+    index: StaticIndex,
+    backend: str,
+    stack: Stack | None,
+    report: _Report,
+) -> None:
+    chosen, at_once = choose(job, backend), overlap.cells_at_once(len(cells))
+
+    def build(job: Job, number: int, cell: Cell) -> tuple[Cell, Outcome]:
+        place = f"[{number}/{len(cells)}]"
+        own = _own_job(job, cell, display.progress(f"{place} {cell}", f"{place} " * (at_once > 1)))
+        work = partial(pipeline.build_cell, own, cell, index, chosen, stack)
+        return cell, _outcome(own, cell, work)
+
+    with overlap.taking_turns(job) as shared:
+        works = [partial(build, shared, number, cell) for number, cell in enumerate(cells, 1)]
+        overlap.run(works, at_once, report)
 
 
 def _on_cluster(
-    job: Job, cells: Sequence[Cell], index: StaticIndex, backend: str, scheduler: str
-) -> _Work:
-    if cells:
-        with cluster.connect(scheduler, backend) as workers:
-            jobs = {cell: _own_job(job, cell, partial(_about, job, cell)) for cell in cells}
-            for cell, publish in workers.build(jobs, index, job.progress):
-                yield cell, jobs[cell], publish
+    job: Job,
+    cells: Sequence[Cell],
+    index: StaticIndex,
+    backend: str,
+    scheduler: str,
+    report: _Report,
+) -> None:
+    with cluster.connect(scheduler, backend) as workers:
+        jobs = {cell: _own_job(job, cell, partial(_about, job, cell)) for cell in cells}
+        for cell, publish in workers.build(jobs, index, job.progress):
+            report((cell, _outcome(jobs[cell], cell, publish)))
 
 
 def build_cells(
@@ -89,6 +104,10 @@ def build_cells(
         if outcome.wheel and not as_json:
             print(f"{outcome.outcome}: {outcome.wheel}", flush=True)
 
+    def keep(result: tuple[Cell, Outcome]) -> None:
+        report(*result)
+        outcomes.keep(index.store, result[1])
+
     for cell, filename in pipeline.already_published(job, cells, index, stack).items():
         report(cell, Outcome(cell.name, cell.axes, cell.revision, "up to date", filename))
     left = [cell for cell in cells if cell not in ended]
@@ -96,12 +115,10 @@ def build_cells(
     local = [cell for cell in left if not scheduler or isinstance(cell.deepspeed, Checkout)]
     remote = [cell for cell in left if not isinstance(cell.deepspeed, Checkout)]
     with last_selector.assured(out) if left[1:] else contextlib.nullcontext(), index.long_run():
-        for cell, own, work in itertools.chain(
-            _on_cluster(job, remote, index, backend, scheduler) if scheduler else (),
-            _here(job, local, index, backend, stack),
-        ):
-            report(cell, _outcome(own, cell, work))
-            outcomes.keep(index.store, ended[cell])
+        if scheduler and remote:
+            _on_cluster(job, remote, index, backend, scheduler, keep)
+        if local:
+            _here(job, local, index, backend, stack, keep)
     _conclude({cell: ended[cell] for cell in cells}, out, as_json)
 
 

@@ -22,7 +22,8 @@ _META = {"api-version": "1.1"}
 @functools.cache
 def path_of(filename: str) -> str:
     """Quoted, as S3 reads a + as a space."""
-    return f"{PACKAGES}/{quote(filename)}"
+    # Piece by piece, since quote() is ten times as quick when it has nothing to do.
+    return f"{PACKAGES}/{'%2B'.join(map(quote, filename.split('+')))}"
 
 
 def root_html(projects: Iterable[str]) -> bytes:

@@ -100,7 +100,9 @@ class Record:
             binary = from_fields(Binary, {**binary, "cell": from_fields(Target, binary["cell"])})
         verified = verified or [from_fields(Verified, row) for row in data["verified"]]
         runs = [from_fields(GpuRun, row) for row in data.get("gpu_runs", ())]
-        return from_fields(cls, {**data, "binary": binary, "verified": verified, "gpu_runs": runs})
+        own = {**data, "binary": binary, "verified": verified, "gpu_runs": runs}
+        del own["format"]
+        return from_fields(cls, own)
 
     @classmethod
     def loads(cls, data: bytes) -> Record | None:

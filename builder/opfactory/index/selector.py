@@ -10,7 +10,9 @@ import tarfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from operator import attrgetter
 
+from ..cell import AXES
 from ..ds_prebuilt_ops import __version__ as loader_version
 from ..ds_prebuilt_ops.resolver.rank import Candidate
 from ..ds_prebuilt_ops.selector import catalog
@@ -22,6 +24,7 @@ from .interface import ConflictError, Index
 from .record import Record
 
 _MAX_ROUNDS = 50
+_ORDER = attrgetter(*(f"cell.{axis}" for axis in AXES), "revision")
 _FILENAME = re.compile(r"ds_prebuilt_ops-(?P<loader>[\d.]+)\.post(?P<serial>\d+)\.tar\.gz")
 # The loader's files go under another name: an installed loader's hook has imported the usual one.
 _PYPROJECT = b"""\
@@ -99,7 +102,7 @@ def renew(
         if files:  # What this call has just written need not be read again.
             text = files[catalog.FILENAME]
             old = written.get(text) or Catalog.loads(text)
-        wheels = list(list_wheels(old.wheels))
+        wheels = sorted(list_wheels(old.wheels), key=_ORDER)
         loader, _, serial = old.version.partition(".post")
         # `yank` and `reindex` add no wheel, and a selector must not name a loader that is missing.
         may_upgrade = previous is None or index.serves(LOADER, loader_version)
@@ -107,14 +110,14 @@ def renew(
             version, wheels = f"{loader_version}.post0", []
             own = distribution.package_files().items()
             package = {name.replace("/", "_sdist/", 1): data for name, data in own}
-        elif old.is_backstop or set(old.wheels) != set(wheels):
+        elif old.is_backstop or _differ(old.wheels, wheels):
             # An older factory must not take a newer loader away from the index's users.
             version = f"{loader}.post{int(serial) + 1}"
             package = {name: data for name, data in files.items() if "/" in name}
         else:
             return
         with contextlib.suppress(ConflictError):
-            contents = Catalog(version, sorted(wheels, key=str))
+            contents = Catalog(version, wheels)
             text = contents.dumps().encode()
             written[text] = contents
             index.add(f"ds_prebuilt_ops-{version}.tar.gz", _pack(version, text, package))
@@ -122,6 +125,11 @@ def renew(
         "the index does not list the selector that was uploaded to it. If it caches its pages, "
         "wait, and then run `opfactory reindex`."
     )
+
+
+def _differ(old: list[Candidate], new: list[Candidate]) -> bool:
+    """Hashing 20,000 of each is left for last."""
+    return len(old) != len(new) or (old != new and set(old) != set(new))
 
 
 def _pack(version: str, wheels: bytes, package: dict[str, bytes]) -> bytes:

@@ -56,6 +56,8 @@ class StaticIndex:
 
     def serves(self, project: str, version: str | None = None) -> bool:
         prefix = f"{project.replace('-', '_')}-{f'{version}-' if version else ''}"
+        if version and self.store.exists(f"{PACKAGES}/{prefix}py3-none-any.whl"):
+            return True  # Listing a large index takes long.
         names = self.store.names(PACKAGES)
         return any(name.startswith(prefix) and name.endswith(".whl") for name in names)
 

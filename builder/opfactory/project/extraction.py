@@ -96,7 +96,8 @@ def _ask(
         "PYTHONPATH": os.pathsep.join(
             map(str, [layout.root / SITE, *stack.paths, layout.root / WHEELS])
         ),
-        "PYTHONDONTWRITEBYTECODE": "1",
+        # Nothing is written into a user's environment.
+        "PYTHONDONTWRITEBYTECODE": "1" if stack.is_given else "",
         "TORCH_CUDA_ARCH_LIST": ";".join(cell.gpu_arch),
     }
     for fix in fixes.values():

@@ -26,7 +26,7 @@ from .sources import own_code
 SIMD_MACRO = r"__(?:AVX512|AVX256|NEON|SVE|RVV|SCALAR)__"
 _HOST_FLAG = re.compile(rf"-m(?:arch|cpu|tune)=.*|-D{SIMD_MACRO}")
 # Else gcc names its own headers by their real paths, which would then be in the cache's keys.
-_RELATIVE_HEADERS = ("-no-canonical-prefixes", "-fno-canonical-system-headers")
+RELATIVE_HEADERS = ("-no-canonical-prefixes", "-fno-canonical-system-headers")
 
 
 def has_simd_kernels(extension: Extension, layout: Layout) -> bool:
@@ -75,13 +75,13 @@ def compile_flags(
         flags = [flag.strip("'") for flag in flags]
         if "-ccbin" in flags:
             del flags[flags.index("-ccbin") : flags.index("-ccbin") + 2]
-        host = ["-ccbin", layout.tool("g++"), f"-Xcompiler={','.join(_RELATIVE_HEADERS)}"]
+        host = ["-ccbin", layout.tool("g++"), f"-Xcompiler={','.join(RELATIVE_HEADERS)}"]
         return [*host, *reproducible_flags(source), *includes, *flags]
     picks_macro = any(flag.startswith("-D") and _HOST_FLAG.fullmatch(flag) for flag in source.flags)
     if not any(flag.startswith("-O") for flag in flags):
         flags.append("-O3")  # Some builders count on Python's own flags for that.
     macro = [f"-D{cpu.macro}"] if picks_macro else []
-    return [*_RELATIVE_HEADERS, *includes, "-fPIC", *flags, *cpu.flags, *macro]
+    return [*RELATIVE_HEADERS, *includes, "-fPIC", *flags, *cpu.flags, *macro]
 
 
 def link_flags(extension: Extension, layout: Layout) -> list[str]:

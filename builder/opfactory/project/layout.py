@@ -82,6 +82,9 @@ class Layout:
     def tool(self, name: str) -> str:
         return f"toolchain/gcc/bin/{triple(self.arch)}-{name}"
 
+    def compiler(self, source: str) -> str:
+        return "toolchain/cuda/bin/nvcc" if source.endswith(".cu") else self.tool("g++")
+
     @property
     def binutils(self) -> str:
         """The folder in which ``strip`` and its kin have their plain names."""

@@ -14,12 +14,14 @@ from ..job import Job
 from ..provision import conda
 from ..provision.pinned import TamperedError
 from ..provision.toolchain import Toolchain
-from ..scripts.compile_object import CCACHE
+from ..scripts.compile_object import CCACHE, TURNS
 from .layout import Layout
+from .lean import HEADERS
 
 REMOTE = "OPFACTORY_REMOTE_CACHE"
 
 _ONLY_HEADERS = ("cuda-profiler-api",)
+_MOST_BYTES = 5 * 10**9
 _SETTINGS = "ccache.conf"
 _STATISTICS = "ccache.log"
 
@@ -42,7 +44,7 @@ class Keys:
         )
         # ccache does not notice a new header that hides the one read before. And it forgets all
         # that it knew of a file once that has read 10,000 different headers.
-        lean = sorted(file_sha256(path) for path in native.glob("lean*/**/*.h"))
+        lean = sorted(map(file_sha256, [*native.glob("lean*/**/*.h"), *HEADERS.rglob("*.h")]))
         return cls(gcc, cuda, digest([torch, lean]))
 
     def of(self, is_cuda: bool, includes_torch: bool) -> str:
@@ -88,13 +90,17 @@ def configure(job: Job, layout: Layout) -> dict[str, str]:
         "depend_mode": "true",  # The preprocessor alone takes seconds on torch's headers.
         "inode_cache": "false",
         # The sources were copied a moment ago, and nothing else writes to the copy.
-        "sloppiness": "include_file_ctime,include_file_mtime",
+        # ccache keeps a precompiled header only with the last two.
+        "sloppiness": "include_file_ctime,include_file_mtime,pch_defines,time_macros",
     }
+    if job.cache.limit:
+        settings["max_size"] = f"{min(job.cache.limit // 10, _MOST_BYTES) // 1000}k"
     if url := remote():  # In a file that goes with the project, since it may hold a password.
         settings |= {"remote_storage": url, "reshare": "true"}
     lines = (f"{key} = {str(value).replace('$', '$$')}\n" for key, value in settings.items())
     layout.write(_SETTINGS, "".join(lines).encode())
-    return {"CCACHE_CONFIGPATH": str(layout.root / _SETTINGS)}
+    variables = {"CCACHE_CONFIGPATH": str(layout.root / _SETTINGS)}
+    return variables | ({TURNS: str(job.turns)} if job.turns else {})
 
 
 def warn_of_remote_failures(job: Job, layout: Layout) -> None:

@@ -6,12 +6,14 @@ beyond them is linked statically, as in the manylinux images.
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
+from ..cache import Cache, digest, file_sha256
 from ..ds_prebuilt_ops.spec.names import numbers
 from ..provision.toolchain import cxx_runtime
 from .layout import RUNTIME, Layout
@@ -26,10 +28,15 @@ _KINDS = {
 }
 
 
-def write_sources(layout: Layout, policy: Policy) -> None:
+def write_sources(cache: Cache, layout: Layout, policy: Policy) -> None:
     originals = cxx_runtime(layout.root / "toolchain/gcc", layout.arch)
     for name in LIBRARIES:
-        for suffix, text in zip((".s", ".map"), _sources(originals / name, policy), strict=True):
+        library = originals / name
+        key = digest([file_sha256(Path(__file__)), file_sha256(library), policy.name])
+        if (texts := cache.recall(key)) is None:  # Reading its symbols takes half a second.
+            texts = json.dumps(_sources(library, policy)).encode()
+            cache.remember(key, texts)
+        for suffix, text in zip((".s", ".map"), json.loads(texts), strict=True):
             layout.write(f"{RUNTIME}/{name}{suffix}", text.encode())
 
 

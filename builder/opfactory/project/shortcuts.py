@@ -17,7 +17,7 @@ from .sources import includes_torch, own_code, own_files
 
 NO_OPERATORS = "-DOPFACTORY_NO_OPERATORS"
 
-_PYTHON = re.compile(r"\bpy::|pybind11|PYBIND11|\b_?Py[A-Z_]|\bPython\.h|\bTHP[A-Z]")
+PYTHON = re.compile(r"\bpy::|pybind11|PYBIND11|\b_?Py[A-Z_]|\bPython\.h|\bTHP[A-Z]")
 _FROM_TORCH = re.compile(
     r"\b(?:at|torch)::\w+|\b(?:AT|TORCH)_\w+|[<\"](?:ATen|torch)/[\w/.]+|namespace\s+(?:at|torch)\b"
 )
@@ -27,7 +27,7 @@ _NEEDS_NO_OPERATORS = re.compile(
 )
 _SIMD = re.compile(rf"{SIMD_MACRO}|\b__(AVX|SSE|FMA|F16C|ARM_)|intrin\.h|arm_\w+\.h")
 _CLASS = re.compile(r"(?m)^\s*(class|struct)\s")
-_CUDA_MACRO = re.compile(r"-D(__ENABLE_CUDA__|BF16_AVAILABLE)")
+_CUDA_MACRO = re.compile(r"-D(__ENABLE_CUDA__|BF16_AVAILABLE|VERSION_GE_1_\d)")
 _CUDA_HEADER = re.compile(r"(?mi)^\s*#\s*include\s*[<\"][^>\"]*(\bcu|nv|nccl|thrust)|__has_include")
 _CUDA_FOLDERS = ("toolchain/cuda/", f"{SITE}/nvidia/")
 _GUARD = re.compile(r"(?m)^\s*#\s*(pragma\s+once|ifndef\s+(\w+)\s*#\s*define\s+\2\b)")
@@ -37,7 +37,7 @@ def lean_headers(code: str) -> list[str]:
     """Return the flags that put a lean header in the place of torch/extension.h."""
     if "torch/extension.h" not in code:
         return []
-    flags = [f"-I{NATIVE}/{'lean' if _PYTHON.search(code) else 'lean-no-python'}"]
+    flags = [f"-I{NATIVE}/{'lean' if PYTHON.search(code) else 'lean-no-python'}"]
     if all(map(_NEEDS_NO_OPERATORS.fullmatch, _FROM_TORCH.findall(code))):
         flags.append(NO_OPERATORS)
     return flags

@@ -9,7 +9,7 @@ from ..cache import file_sha256
 from .extraction import Extension, SourceFile
 from .layout import SOURCE, Layout
 
-_INCLUDE = re.compile(r'(?m)^\s*#\s*include\s*[<"]([^">]+)[">]')
+INCLUDE = re.compile(r'(?m)^\s*#\s*include\s*[<"]([^">]+)[">]')
 
 
 def own_files(source: SourceFile, extension: Extension, layout: Layout) -> dict[Path, str]:
@@ -18,10 +18,10 @@ def own_files(source: SourceFile, extension: Extension, layout: Layout) -> dict[
     texts: dict[Path, str] = {}
     pending = [layout.root / source.path]
     while pending:
-        path = pending.pop().resolve()
-        if path not in texts and path.is_file():
+        path = pending.pop()
+        if path.is_file() and (path := path.resolve()) not in texts:
             texts[path] = path.read_text(encoding="utf-8", errors="replace")
-            names = _INCLUDE.findall(texts[path])
+            names = INCLUDE.findall(texts[path])
             pending += [folder / name for name in names for folder in (path.parent, *folders)]
     return texts
 
@@ -43,4 +43,4 @@ def own_code(source: SourceFile, extension: Extension, layout: Layout) -> str:
 
 
 def includes_torch(code: str) -> bool:
-    return any(name.startswith(("torch/", "ATen/", "c10/")) for name in _INCLUDE.findall(code))
+    return any(name.startswith(("torch/", "ATen/", "c10/")) for name in INCLUDE.findall(code))

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..cache import digest
+from ..cache import digest, in_use
 from ..cache.lockfile import Pin
+from ..cache.pruning import CONDA
 from ..cell import host_arch
 from ..errors import FactoryError
 from ..job import Job
 from . import pinned
 from .pinned import Download
+
+_CUDA_BYTES, _OTHER_BYTES = 3 * 10**9, 10**9
+"""More than a prefix takes, with its downloads."""
 
 
 def install(job: Job, label: str, specs: Sequence[str], arch: str | None = None) -> Download:
@@ -22,8 +27,10 @@ def install(job: Job, label: str, specs: Sequence[str], arch: str | None = None)
 
     def fill(path: Path, pins: list[Pin] | None) -> list[Pin]:
         job.log.write(f"conda-forge, {subdir}: {', '.join(specs)}\n")
+        job.cache.make_room(label, _CUDA_BYTES if label == "cuda" else _OTHER_BYTES)
         try:
-            installed = asyncio.run(_solve_and_install(job, specs, pins, subdir, path))
+            with contextlib.closing(in_use.Use(job.cache.root / CONDA)):
+                installed = asyncio.run(_solve_and_install(job, specs, pins, subdir, path))
         except pinned.MismatchError:
             raise
         except Exception as error:  # rattler's errors have no common base.
@@ -56,7 +63,7 @@ async def _solve_and_install(
 ) -> list[Pin]:
     import rattler  # Slow to import, and most runs install nothing.
 
-    downloads = job.cache.folder("conda-downloads")
+    downloads = job.cache.folder(CONDA)
     # Mirrors, proxies and certificates come from the user's rattler settings.
     config = rattler.Config.load_from_default_locations("opfactory")
     # The oldest system that wheels are for, so that a lock file holds on every build machine.

@@ -48,7 +48,7 @@ def download(job: Job, kind: str, name: str, what: str, fill: Fill) -> Download:
 
     def entry(name: str) -> Download:
         path = job.cache.entry(kind, name, fill_and_note)
-        return Download(path, json.loads((path / _PINS).read_text()))
+        return Download(path, pins_in(path))
 
     # Matrices that share a cache may have pinned other packages under one name.
     own = f"{name}-{digest(wanted)[:12]}"
@@ -59,6 +59,10 @@ def download(job: Job, kind: str, name: str, what: str, fill: Fill) -> Download:
     if wanted is None and _hashes(job.lock.groups.get(group, found.pins)) != _hashes(found.pins):
         return download(job, kind, name, what, fill)  # Another build has pinned others meanwhile.
     return found
+
+
+def pins_in(download: Path) -> list[Pin]:
+    return list(json.loads((download / _PINS).read_text()))
 
 
 def record(job: Job, group: str, pins: list[Pin]) -> None:

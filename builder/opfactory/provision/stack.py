@@ -6,9 +6,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..cache import digest
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..job import Job
-from . import stock, toolchain, torch
+from . import pinned, stock, toolchain, torch
 from .deepspeed import Source
 
 
@@ -30,6 +31,8 @@ class Stack:
     """Whether it is an environment of the user's, and not the factory's own download."""
     is_private: bool = False
     """Whether a wheel that is built against it fits only this very build of torch."""
+    identity: str | None = None
+    """A hash of the downloads that make up its Python and torch. A user's own has none."""
 
     @property
     def cuda_headers(self) -> list[Path]:
@@ -61,6 +64,7 @@ def install(job: Job, source: Source, target: Target) -> Stack:
         libraries=libraries_beside(site / "torch"),
         source=source,
         paths=[site, *stock.install(job, source, python, target)],
+        identity=digest([pinned.pins_in(python.parents[1]), pinned.pins_in(site)]),
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import zipfile
 from pathlib import Path
@@ -10,6 +11,7 @@ from ..cache.lockfile import Pin
 from ..cell import PYPI, Cell
 from ..ds_prebuilt_ops.spec.environment import read_torch, torch_architectures
 from ..ds_prebuilt_ops.spec.fit import public
+from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.names import flavour, numbers
 from ..errors import FactoryError
 from ..job import Job
@@ -17,6 +19,7 @@ from ..recipes import Recipes, matches
 from ..system.process import Command, CommandError
 from . import pinned, pip, toolchain
 
+_BLOCK = 4096
 _FACTS = "facts.json"
 _Source = tuple[str, Command]
 """A requirement, and the options with which pip looks for it."""
@@ -29,9 +32,11 @@ def install(job: Job, python: Path, version: str, cuda: str, arch: str) -> Path:
     def fill(path: Path, pins: list[Pin] | None) -> list[Pin]:
         own = pins and [pin for pin in pins if pin["name"] == "torch"]
         others = pins and [pin for pin in pins if pin["name"] != "torch"]
+        job.cache.make_room(f"torch {name}", _download_bytes(cuda))
         with job.cache.scratch() as scratch:
             wheel = _download(job, python, _sources(job.recipes, version, cuda, arch), scratch, own)
             pins = _download_dependencies(job, python, wheel, version, cuda, others)
+            job.cache.make_room(f"torch {name}", sum(map(_unpacked_bytes, scratch.iterdir())))
             job.progress(f"installing torch {name}")
             pip.unpack(scratch.iterdir(), path)
         found = read_torch(path / "torch")
@@ -59,6 +64,7 @@ def learn(job: Job, cell: Cell) -> Recipes:
     def fill(path: Path, pins: list[Pin] | None) -> list[Pin]:
         toolchain.check_buildable(wanted, cell.arch)
         python = toolchain.python(job, cell.python, cell.arch)
+        job.cache.make_room(f"torch {cell.torch_build}", _download_bytes(wanted))
         with job.cache.scratch() as scratch:
             sources = _sources(job.recipes, version, wanted, cell.arch)
             wheel = _download(job, python, sources, scratch, pins)
@@ -79,6 +85,17 @@ def plain_architectures(torch: Path) -> list[str]:
     """Return a torch's GPU architectures as recipes/torch.yaml lists them: without suffixes."""
     names = {name.removesuffix("+PTX").removesuffix("a") for name in torch_architectures(torch)}
     return sorted(names, key=numbers)
+
+
+def _download_bytes(cuda: str) -> int:
+    """More than the wheels take. pip holds each twice for a moment."""
+    return 10**9 if cuda == CPU else 8 * 10**9
+
+
+def _unpacked_bytes(wheel: Path) -> int:
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(wheel) as archive:
+        return sum(member.file_size + _BLOCK for member in archive.infolist())
+    return 0  # Unpacking will say what is wrong with it.
 
 
 def _read(wheel: Path, scratch: Path) -> dict[str, object]:

@@ -126,6 +126,18 @@ class FixesFile(_File):
     fixes: list[Fix]
 
 
+class Shortcut(_Model):
+    ops: list[str] = []
+    deepspeed: _Specifier = "*"
+    torch: _Specifier = "*"
+    lean: bool = False
+    merge: bool = False
+
+
+class ShortcutsFile(_File):
+    shortcuts: list[Shortcut]
+
+
 class InstructionSet(_Model):
     flags: list[str]
     macro: str
@@ -181,6 +193,7 @@ class Recipes:
     """The folder of the few C and C++ files that every build uses."""
     deepspeed: DeepSpeedFile = field(default_factory=lambda: _load("deepspeed", DeepSpeedFile))
     gpus: GpusFile = field(default_factory=lambda: _load("gpus", GpusFile))
+    shortcuts: ShortcutsFile = field(default_factory=lambda: _load("shortcuts", ShortcutsFile))
 
     @cached_property
     def torch_releases(self) -> dict[str, TorchRelease]:
@@ -248,6 +261,19 @@ class Recipes:
             instruction_sets=[name for fix in found for name in fix.instruction_sets],
             merge=any(fix.merge for fix in found),
             unavailable="; ".join(fix.unavailable for fix in found if fix.unavailable),
+        )
+
+    def shortcut(self, op: str, release: str, axes: Mapping[str, str]) -> Shortcut:
+        """Return all the shortcuts that an op of a DeepSpeed release may take, as one."""
+        found = [
+            row
+            for row in self.shortcuts.shortcuts
+            if op in row.ops and matches(release, row.deepspeed)
+            if matches(axes["torch"], row.torch)
+        ]
+        return Shortcut(
+            lean=any(row.lean for row in found),
+            merge=any(row.merge for row in found) or self.fix(op, release, axes).merge,
         )
 
 

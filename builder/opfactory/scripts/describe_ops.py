@@ -7,16 +7,22 @@ REQUEST is JSON. Its ``ops`` map each op to the patterns of the compiler flags t
 
 from __future__ import annotations
 
+import collections
+import gc
 import importlib
 import json
 import os
+import platform
 import re
 import runpy
 import sys
 import tempfile
+import types
 from typing import Any
 
 import setuptools
+
+_CPUS = {"x86_64": ("X86_64", ["avx", "avx2", "fma", "f16c"]), "aarch64": ("ARM_8", ["asimd"])}
 
 
 class Recorder:
@@ -32,9 +38,11 @@ class Recorder:
         probe, make_extension = builder.is_compatible, builder.builder
 
         def is_compatible(*_: object, **__: object) -> bool:
+            if builder.name not in self.request:  # Many probes run a compiler.
+                return False
             # setup.py passes over an incompatible op in silence, so note why.
             try:
-                if probe(builder.name in self.request):
+                if probe(True):
                     return True
                 self.refused[builder.name] = (
                     builder.error_log or "its builder finds it incompatible"
@@ -94,13 +102,26 @@ class Recorder:
         return compiles
 
 
+def answer_for_the_cpu() -> None:
+    """Take the place of py-cpuinfo, which builders call several times, at a second each.
+
+    They choose flags for the build machine by its answer, and the factory replaces those.
+    """
+    arch, flags = _CPUS[platform.machine()]
+    stand_in: Any = types.ModuleType("cpuinfo")
+    stand_in.get_cpu_info = lambda: collections.defaultdict(str, arch=arch, flags=flags)
+    sys.modules["cpuinfo"] = stand_in
+
+
 def main(request_json: str, output: str) -> None:
+    gc.disable()  # It would take a fifth of the time.
     sys.path[0] = os.getcwd()
     # As on a first install: the builders must not find a DeepSpeed to import.
     sys.modules["deepspeed"] = None  # type: ignore[assignment]
     # torch would otherwise look for a toolkit on the build machine.
     torch_build: Any = importlib.import_module("torch.utils.cpp_extension")
     torch_build.CUDA_HOME = os.environ.get("CUDA_HOME")
+    answer_for_the_cpu()
     request = json.loads(request_json)
     offered = importlib.import_module("op_builder.all_ops").ALL_OPS
     if unknown := request["unknown"]:
@@ -130,3 +151,4 @@ def main(request_json: str, output: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    gc.freeze()

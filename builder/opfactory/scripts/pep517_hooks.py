@@ -27,7 +27,7 @@ def build_wheel(
     if status and killed.exists() and jobs > 1:
         print("opfactory: a compiler was killed; going on with one at a time", flush=True)
         killed.unlink()
-        status = _ninja(root, 1, wheel["variables"])
+        status = _ninja(root, 1, {**wheel["variables"], "OPFACTORY_ALONE": "1"})
     if status:
         sys.exit(status)
     files = {name: (root / "payload" / name).read_bytes() for name in wheel["files"]}

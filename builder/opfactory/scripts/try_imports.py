@@ -5,6 +5,7 @@ Usage, with the loader installed: try_imports.py ACCELERATOR...
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -13,7 +14,9 @@ import traceback
 
 def main(*accelerators: str) -> int:
     del sys.path[0]  # This script's folder.
+    gc.disable()  # It would take a fifth of the time.
     importlib.import_module("torch")
+    gc.freeze()
     for accelerator in accelerators:
         if os.fork() == 0:  # A process can choose its accelerator only once.
             os._exit(_import_deepspeed(accelerator))

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import subprocess
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,9 @@ from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import FactoryError
 
 Command = Sequence[str | Path]
+
+INTERRUPTED = threading.Event()
+"""Passes Ctrl-C, which only the main thread gets, on to the others."""
 
 
 class CommandError(FactoryError):
@@ -43,6 +47,7 @@ class Log:
         on_line: Callable[[str], None] | None = None,
     ) -> str:
         """Run a command with exactly these variables, and return what it printed."""
+        _end_if_interrupted()
         arguments = [str(word) for word in command]
         self.write(redact(f"$ {shlex.join(arguments)}\n"))
         try:
@@ -73,9 +78,15 @@ class Log:
                 stop_descendants(process.pid)
                 process.terminate()
                 raise
+        _end_if_interrupted()
         if process.returncode:
             raise CommandError(purpose, process.returncode, "".join(lines))
         return "".join(lines)
+
+
+def _end_if_interrupted() -> None:
+    if INTERRUPTED.is_set():
+        raise KeyboardInterrupt
 
 
 def stop_descendants(pid: int) -> None:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..backends.engine import Image
+from ..cache import digest, file_sha256
 from ..cell import host_arch
+from ..ds_prebuilt_ops.spec.distribution import package_files
 from ..job import Job
 from ..provision.emulation import find_qemu
 from ..provision.stack import Stack
@@ -21,6 +25,7 @@ from .wheel import OpenWheel
 
 # So that verifying stays on the GPUs that the user was given.
 _PASSED_ON = ("CUDA_VISIBLE_DEVICES",)
+_SELFTEST = ("-m", "ds_prebuilt_ops", "selftest", "--json")
 
 
 @dataclass(frozen=True)
@@ -37,41 +42,69 @@ class Outcome:
 
 
 def run(job: Job, wheel: OpenWheel, stack: Stack, image: Image | None) -> list[Outcome]:
-    arch = wheel.manifest.target.arch
-    is_foreign = arch != host_arch()
+    is_foreign = wheel.manifest.target.arch != host_arch()
     with job.cache.scratch() as scratch:
         python = clean_room.make(job, stack, scratch, wheel.path)
         variables = bare_environment(scratch, python.parent) | stack.variables
-        selftest = [str(python), "-m", "ds_prebuilt_ops", "selftest", "--json"]
-
-        def here(command: list[str], **more: str) -> str:
-            passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-            return job.log.run("selftest", command, env=variables | passed | more, cwd=scratch)
-
+        passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+        command = [str(python), *_SELFTEST]
         job.progress("loading and running the ops, with no toolchain")
-        outcomes = _outcomes(partial(here, selftest), emulated=is_foreign)
+        here = partial(job.log.run, "selftest", command, env=variables | passed, cwd=scratch)
+        outcomes = _outcomes(here, emulated=is_foreign)
         if image and not is_foreign and not _any_failed(outcomes):
             job.progress(f"doing so again in {image.name}")
-            outcomes += _outcomes(partial(image.run, job, selftest, scratch, variables), False)
-        if _any_failed(outcomes):
-            return outcomes
+            outcomes += _outcomes(partial(image.run, job, command, scratch, variables), False)
+    return outcomes if _any_failed(outcomes) else outcomes + _on_older_cpus(job, wheel, stack)
 
-        qemu = find_qemu(arch)
-        if qemu is None:
-            job.progress(f"without qemu-{arch}, lower instruction sets ran only on this CPU")
-            return outcomes
-        sets = job.recipes.toolchain.machines[arch].instruction_sets
-        models = {name: found.qemu for name, found in sets.items() if found.qemu}
-        job.progress(f"running under qemu as {' and '.join(models.values())}")
-        command = [*[qemu] * (not is_foreign), *selftest, "--best-only"]
+
+def _on_older_cpus(job: Job, wheel: OpenWheel, stack: Stack) -> list[Outcome]:
+    """Run each CPU op under qemu, unless these very bytes have passed that on this very stack.
+
+    The factory's own stack has only Python and torch here. So the result cannot depend on
+    DeepSpeed, and it holds for each release whose ops compile to the same bytes.
+    """
+    arch = wheel.manifest.target.arch
+    qemu = find_qemu(arch)
+    if qemu is None:
+        job.progress(f"without qemu-{arch}, lower instruction sets ran only on this CPU")
+        return []
+    sets = job.recipes.toolchain.machines[arch].instruction_sets
+    models = {name: found.qemu for name, found in sets.items() if found.qemu}
+    key = stack.identity and digest(
+        ["emulated", stack.identity, models, file_sha256(Path(qemu)), _all_that_runs(wheel)]
+    )
+    if key and (passed := job.cache.recall(key)):
+        job.progress("these ops have passed under qemu before, with this Python and torch")
+        return [Outcome(**row) for row in json.loads(passed)]
+    job.progress(f"running under qemu as {' and '.join(models.values())}")
+    with job.cache.scratch() as scratch:
+        bare = replace(stack, paths=[stack.torch.parent]) if key else stack
+        python = clean_room.make(job, bare, scratch, wheel.path)
+        variables = bare_environment(scratch, python.parent) | stack.variables
+        variables["OMP_WAIT_POLICY"] = "passive"  # Idle threads would spin, in emulation.
+        command = [*[qemu] * (arch == host_arch()), str(python), *_SELFTEST, "--best-only"]
 
         def emulate(name: str) -> list[Outcome]:
-            found = _outcomes(partial(here, command, QEMU_CPU=models[name]), emulated=True)
+            env = variables | {"QEMU_CPU": models[name], "CUDA_VISIBLE_DEVICES": ""}
+            found = _outcomes(partial(job.log.run, "selftest", command, env=env, cwd=scratch), True)
             wheel.reject(_wrong_choices(wheel, found, name, models[name]))
             return found
 
         with ThreadPoolExecutor() as pool:
-            return outcomes + [outcome for found in pool.map(emulate, models) for outcome in found]
+            outcomes = [outcome for found in pool.map(emulate, models) for outcome in found]
+    if key and not _any_failed(outcomes):
+        job.cache.remember(key, json.dumps([asdict(outcome) for outcome in outcomes]).encode())
+    return outcomes
+
+
+def _all_that_runs(wheel: OpenWheel) -> object:
+    """The wheel's libraries, what its manifest says of them, and the loader with its checks."""
+    manifest, files = wheel.manifest, {**package_files(), **wheel.libraries}
+    return [
+        {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+        [asdict(replace(op, sources={})) for op in manifest.ops],
+        manifest.instruction_sets,
+    ]
 
 
 def _any_failed(outcomes: list[Outcome]) -> bool:
