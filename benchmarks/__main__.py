@@ -1,8 +1,8 @@
 """Measures the factory and its wheels beside DeepSpeed's own builds, and prints the ratios.
 
-    python -m benchmarks [cpu] [size] [patch] [cuda] [idle] [training] [matrix]
+    python -m benchmarks [SUITE...]
 
-With no name it runs all, which takes over an hour on 2 cores. Keep the machine idle.
+With no name it runs all, which takes two hours on 2 cores. Keep the machine idle.
 Downloads come from the factory's cache; its compiled objects are not used. Exits 1 on a miss.
 """
 
@@ -13,17 +13,17 @@ import os
 import platform
 import sys
 
-from . import factory, training, whole_matrix
+from . import cost, factory, training
 from .bench import Bench
 
 SUITES = {
     "cpu": factory.cpu,
-    "size": factory.size,
     "patch": factory.patch,
-    "cuda": factory.cuda,
+    "every-gpu": cost.every_gpu,
+    "one-gpu": cost.one_gpu,
+    "releases": cost.releases,
     "idle": factory.idle,
     "training": training.measure,
-    "matrix": whole_matrix.estimate,
 }
 
 

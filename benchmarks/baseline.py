@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zipfile
 from pathlib import Path
 
 import ninja
@@ -10,6 +11,7 @@ import ninja
 from opfactory.cell import Cell
 from opfactory.provision import inputs, toolchain
 from opfactory.provision.stack import Stack
+from opfactory.recipes import matches
 from opfactory.system.process import bare_environment
 
 from .bench import Bench, timed
@@ -59,4 +61,13 @@ def setup_py(bench: Bench, cell: Cell, stack: Stack, **more: str) -> tuple[Path,
     env |= {"DS_ENABLE_NINJA": "1", "PYTHONPATH": str(stack.torch.parent), **more}
     command = [str(stack.python), "setup.py", "bdist_wheel"]
     _, seconds = timed(lambda: bench.job.log.run("setup.py", command, env=env, cwd=source))
-    return next(source.glob("dist/*.whl")), seconds
+    wheel = next(source.glob("dist/*.whl"))
+    with zipfile.ZipFile(wheel) as archive:
+        built = [name for name in archive.namelist() if name.endswith(".so")]
+    # setup.py passes over an op in silence. A CUDA wheel of ours has the CPU accelerator's too.
+    offered = [bench.job.recipes.ops.ops[op] for op in cell.ops]
+    ranges = [op.cpu if cell.cuda == "cpu" else op.cuda for op in offered]
+    wanted = sum(matches(stack.source.version, found) for found in ranges if found)
+    if len(built) != wanted:
+        raise SystemExit(f"DeepSpeed's setup.py built {len(built)} of {wanted} ops: {built}")
+    return wheel, seconds

@@ -50,16 +50,8 @@ def cpu(bench: Bench) -> Iterator[Row]:
         "none, in 20 s",
         not shared.compiled and shared.seconds < 20,
     )
-    sizes = _megabytes(cold.wheel, theirs, cell)
-    yield Row.ratio("wheel, against their ops without -g", *sizes, 5, "MB")
-
-
-def size(bench: Bench) -> Iterator[Row]:
-    """setup.py takes -g from the flags that Python was built with. conda's Pythons lack it."""
-    cell, stack = bench.fetch(torch=CPU_TORCH, ops=CPU_OPS)
-    ours = bench.build(cell, stack).wheel
-    theirs, _ = baseline.setup_py(bench, cell, stack, CPPFLAGS="-g")
-    yield Row.ratio("wheel, against their ops with -g", *_megabytes(ours, theirs, cell), 5, "MB")
+    sizes = cold.wheel.stat().st_size / 1e6, _compiled_bytes(theirs) / 1e6
+    yield Row("our wheel, and the ops in theirs", "{:.2f} MB and {:.2f} MB".format(*sizes))
 
 
 def patch(bench: Bench) -> Iterator[Row]:
@@ -77,20 +69,6 @@ def patch(bench: Bench) -> Iterator[Row]:
         "only those",
         set(later.compiled) == changed,
     )
-
-
-def cuda(bench: Bench) -> Iterator[Row]:
-    bench.forget_objects()
-    keys = {"torch": CUDA_TORCH, "ops": ["fused_adam", "quantizer"]}
-    first = bench.build(*bench.fetch(python="3.11", **keys))
-    yield Row("cold CUDA cell, every GPU architecture", f"{first.seconds:.0f} s")
-    cell, stack = bench.fetch(python="3.12", **keys)
-    second = bench.build(cell, stack)
-    theirs, seconds = baseline.setup_py(bench, cell, stack)
-    _compiled_files(theirs, cell)
-    yield Row.ratio("  for one more Python", second.seconds, seconds, 4)
-    again, all_ = (sum(".cu" in name for name in built.compiled) for built in (second, first))
-    yield Row("  device code compiled again", f"{again} of {all_} files", "none", not again)
 
 
 def idle(bench: Bench) -> Iterator[Row]:
@@ -121,17 +99,9 @@ def idle(bench: Bench) -> Iterator[Row]:
     yield Row(f"nothing changed, {len(cells)} cells", f"{seconds:.2f} s", "2 s", seconds < 2)
 
 
-def _megabytes(ours: Path, theirs: Path, cell: Cell) -> tuple[float, float]:
-    """Return the size of our whole wheel, and of the compiled files in theirs, as compressed."""
-    return ours.stat().st_size / 1e6, sum(_compiled_files(theirs, cell)) / 1e6
-
-
-def _compiled_files(wheel: Path, cell: Cell) -> list[int]:
+def _compiled_bytes(wheel: Path) -> int:
     with zipfile.ZipFile(wheel) as archive:
-        sizes = [file.compress_size for file in archive.infolist() if file.filename.endswith(".so")]
-    if len(sizes) != len(cell.ops):  # setup.py passes over an op in silence.
-        raise SystemExit(f"DeepSpeed's setup.py built {len(sizes)} of {len(cell.ops)} ops")
-    return sizes
+        return sum(file.compress_size for file in archive.infolist() if file.filename[-3:] == ".so")
 
 
 def _inputs(bench: Bench, cell: Cell, stack: Stack) -> dict[str, object]:

@@ -85,9 +85,9 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield Row.ratio("first load of cpu_adam, against a cold JIT", load, cold, 1000)
     yield Row.ratio("  against a warm JIT", load, warm, 100)
     medians(1, partial(Machine.launch, ranks=2))
-    for ranks, runs in ((2, 5), (8, 3)):
+    for ranks, runs, target in ((2, 5, 1.8), (8, 3, 1.4)):
         pair = medians(runs, partial(Machine.launch, ranks=ranks))
-        yield Row.ratio(f"launch to first step, {ranks} ranks", *pair, 1.25)
+        yield Row.ratio(f"launch to first step, {ranks} ranks", *pair, target)
     hooked, plain = medians(300, Machine.start)
     added = (hooked - plain) * 1000
     yield Row("starting Python", f"{added:+.2f} ms", "under 1 ms", added < 1)

@@ -38,6 +38,7 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPFACTORY_CACHE", str(path))
         for name in (
+            "OPFACTORY_CACHE_LIMIT",
             "OPFACTORY_JOBS",
             "OPFACTORY_RECIPES",
             "OPFACTORY_REMOTE_CACHE",

@@ -11,7 +11,7 @@ __version__ = "0.2.1"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -21,6 +21,7 @@ class _Finder:
 
     def __init__(self) -> None:
         self._finding: set[str] = set()
+        self._concern: Callable[[str], bool] | None = None
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
@@ -30,11 +31,15 @@ class _Finder:
         )
         if not may_concern or name in self._finding:
             return None
-        from . import patches
+        if self._concern is None:  # An import statement for each module would add up.
+            from .patches import concern
 
-        if not patches.concern(name):
+            self._concern = concern
+        if not self._concern(name):
             return None
         from importlib.util import find_spec
+
+        from . import patches
 
         self._finding.add(name)
         try:

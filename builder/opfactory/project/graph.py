@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import shlex
 from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
@@ -21,6 +22,7 @@ from .sources import hashes
 
 CPU_PROBE = f"{BINARY_PACKAGE}/libcpu_probe.so"
 
+_FINDS_HEADERS = re.compile(r"-[IDU]|-std=|-isystem|(site|toolchain)/(?!gcc/)")
 _RUNTIME = [f"{RUNTIME}/{name}" for name in old_runtime.LIBRARIES]
 
 
@@ -101,7 +103,11 @@ class Graph:
             own = lean.header_flags(is_for_python=False) if shortcut.lean else []
             own += flags.compile_flags(alike[0], extension, layout, cpu)
             own = [flag for flag in own if not flag.startswith("-gencode")]
-            commands.append([layout.compiler(suffix), *own, "-M", step + suffix])
+            compiler = [layout.compiler(suffix)]
+            if shortcut.lean and suffix == ".cu":  # nvcc takes five times as long to list them.
+                own = [flag for flag in own if _FINDS_HEADERS.match(flag)]
+                compiler = [layout.tool("g++"), "-x", "c++", "-D__CUDACC__"]
+            commands.append([*compiler, *own, "-M", step + suffix])
         libraries = flags.link_flags(extension, layout)
         commands.append([layout.tool("g++"), "-shared", "-o", f"{step}.so", *libraries])
         if self._is_new([commands, sources]):

@@ -27,11 +27,11 @@ def make(job, tmp_path, monkeypatch):
     monkeypatch.setattr(object_cache, "install", lambda _: program)
     tools.need("g++")
 
-    def run(*ways, files=(), key="gcc", machine="one", status=0):
+    def run(*ways, files=(), key="gcc", machine="one", status=0, **more):
         own = replace(job, cache=Cache(tmp_path / machine), progress=steps.append)
         root = tmp_path / f"project {len(list(tmp_path.glob('project*')))}"
         layout = Layout(root, "", None, None)
-        step = {"output": "a.o", "label": "a", "key": key, "ways": ways or [PLAIN]}
+        step = {"output": "a.o", "label": "a", "key": key, "ways": ways or [PLAIN], **more}
         step["combine"] = ["g++", "-r", "-nostdlib"]
         for name, text in {**FILES, "step.json": json.dumps(step), **dict(files)}.items():
             layout.write(name, text.encode())
@@ -136,3 +136,20 @@ def test_a_remote_that_is_down_or_misspelt(make, monkeypatch):
     monkeypatch.setenv(object_cache.REMOTE, "cache:6379")
     with pytest.raises(InputError, match="Set it to redis://"):
         make()
+
+
+def test_a_way_whose_object_fails_its_trial_is_passed_over_each_time(make):
+    lacking = '__attribute__((visibility("hidden"))) int b(); int a() { return b(); }'
+    ways, files = ([["g++", "-c", "lacks.cpp"]], PLAIN), {"lacks.cpp": lacking}
+    trial = ["g++", "-shared", "-o", "a.so", "a.o"]
+    for said in ("compiled a, the plain way", "reused a"):
+        result = make(*ways, files=files, trial=trial)
+        assert result.said == said
+        assert b"_Z1bv" not in (result.root / "a.o").read_bytes()
+
+
+def test_a_precompiled_header_is_made_only_for_a_file_that_has_to_be_compiled(make):
+    header = {"output": "a.gch", "name": "header", "label": "header", "key": "gcc"}
+    header["ways"] = [[["g++", "-x", "c++-header", "-c", "a.h"]]]
+    runs = [make(files={"a.gch.json": json.dumps(header)}, after="a.gch") for _ in range(2)]
+    assert [(run.root / "a.gch").exists() for run in runs] == [True, False]

@@ -1,0 +1,60 @@
+"""What cells of the `training` set cost in CPU seconds, verification included."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from opfactory.recipes import matches
+
+from . import baseline, machine_code
+from .bench import Bench, Row
+from .factory import CPU_TORCH, CUDA_TORCH
+from .runs import RELEASED, Cost, Factory
+
+_UNCHANGED = ("0.18.1", "0.18.2")
+"""The second changes no op. They are in the middle of all releases, in age and in cost."""
+
+
+def every_gpu(bench: Bench) -> Iterator[Row]:
+    ours = Factory.new(bench).build(torch=CUDA_TORCH)
+    theirs = _setup_py(bench, torch=CUDA_TORCH)
+    yield Row.ratio("cold CUDA cell, against setup.py", ours.cpu, theirs.cpu, 2)
+
+
+def one_gpu(bench: Bench) -> Iterator[Row]:
+    """The released factory compiles device code the plain way, so that is compared too."""
+    for release, target in (("0.20.3", 2.5), ("0.16.9", 4)):
+        sides = Factory.new(bench), Factory.new(bench, RELEASED)
+        keys = {"deepspeed": release, "torch": CUDA_TORCH, "gpu_arch": ["9.0"]}
+        ours, theirs = (side.build(python="3.11", **keys).cpu for side in sides)
+        yield Row.ratio(f"one GPU, {release}, against {RELEASED}", ours, theirs, target)
+        quick, plain = (machine_code.kernels(bench.job, side.wheels[0]) for side in sides)
+        same = [name for name in plain if quick.get(name) == plain[name]]
+        figure = f"{len(same)} of {len(plain)} are the same"
+        yield Row("  its kernels", figure, "all", bool(same) and quick == plain)
+        if release == "0.20.3":
+            ours, theirs = (side.build(python="3.12", **keys).cpu for side in sides)
+            yield Row.ratio("  one more Python", ours, theirs, 3)
+
+
+def releases(bench: Bench) -> Iterator[Row]:
+    every = [name for name in bench.job.recipes.deepspeed.releases if matches(name, ">=0.15.0")]
+    others = [name for name in every if name not in _UNCHANGED]
+    factory = Factory.new(bench)
+    cold, following, ten, rest = (
+        factory.build(deepspeed=names, torch=CPU_TORCH)
+        for names in (*_UNCHANGED, others[-10:], others[:-10])
+    )
+    yield Row.ratio("the next release, against the cold cell", following.cpu, cold.cpu, 10)
+    share = ten.cpu / ten.wall / len(os.sched_getaffinity(0))
+    yield Row("cores in use over ten cells", f"{share:.1%}", "90%", share >= 0.9)
+    assert len(factory.wheels) == len(every)
+    average = (cold.cpu + following.cpu + ten.cpu + rest.cpu) / len(every)
+    theirs = _setup_py(bench, deepspeed=_UNCHANGED[0], torch=CPU_TORCH)
+    yield Row.ratio(f"each of {len(every)} releases, against setup.py", average, theirs.cpu, 10)
+
+
+def _setup_py(bench: Bench, **keys: object) -> Cost:
+    cell, stack = bench.fetch(ops="training", **keys)
+    return Cost.of(lambda: baseline.setup_py(bench, cell, stack))
