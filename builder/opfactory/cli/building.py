@@ -160,8 +160,8 @@ def _start(
     selected = read_plan(matrix_file, profile, only, data, shard, sample)
     if requested:
         selected = Plan(Requests(requested).among(selected.cells), [])
-    cells = selected.cells if requested else overlap.by_downloads(selected.cells)
     lock = Lock.beside(matrix_file or DEFAULT_MATRIX)
     heading = [*display.summary(selected.cells), *display.few_notes(selected)]
     job = start_job("\n".join(heading), data, offline)
+    cells = selected.cells if requested else overlap.by_downloads(selected.cells)
     return replace(job, lock=lock), cells

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -21,14 +23,23 @@ _T = TypeVar("_T")
 
 
 def by_downloads(cells: Sequence[Cell]) -> list[Cell]:
-    """Put the cells of one torch together, so that the cache can drop it after the last."""
+    """Put the cells of one torch together, so that the cache can drop it after the last.
+
+    Among them, neighbouring DeepSpeed releases are kept apart. They often have the same ops, and
+    the later one then has little to do once the earlier has ended.
+    """
     first: dict[object, int] = {}
 
     def place(cell: Cell) -> list[int]:
         axes = (cell.arch, cell.cuda, cell.torch, cell.python)
         return [first.setdefault(axes[:depth], len(first)) for depth in range(1, 5)]
 
-    return sorted(cells, key=place)
+    ordered = []
+    for _, group in itertools.groupby(sorted(cells, key=place), place):
+        alike = list(group)
+        stride = math.ceil(len(alike) / cells_at_once(len(alike)))
+        ordered += [cell for start in range(stride) for cell in alike[start::stride]]
+    return ordered
 
 
 def cells_at_once(cells: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -11,6 +12,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from ..backends.engine import Image
 from ..cache import digest, file_sha256
@@ -73,28 +76,39 @@ def _on_older_cpus(job: Job, wheel: OpenWheel, stack: Stack) -> list[Outcome]:
     key = stack.identity and digest(
         ["emulated", stack.identity, models, file_sha256(Path(qemu)), _all_that_runs(wheel)]
     )
-    if key and (passed := job.cache.recall(key)):
-        job.progress("these ops have passed under qemu before, with this Python and torch")
-        return [Outcome(**row) for row in json.loads(passed)]
+    if key is None:
+        return _emulate(job, wheel, stack, qemu, models)
+    # Another cell of this run may be checking the same bytes.
+    with FileLock(job.turns / key) if job.turns else contextlib.nullcontext():
+        if passed := job.cache.recall(key):
+            job.progress("these ops have passed under qemu before, with this Python and torch")
+            return [Outcome(**row) for row in json.loads(passed)]
+        outcomes = _emulate(job, wheel, replace(stack, paths=[stack.torch.parent]), qemu, models)
+        if not _any_failed(outcomes):
+            job.cache.remember(key, json.dumps(list(map(asdict, outcomes))).encode())
+    return outcomes
+
+
+def _emulate(
+    job: Job, wheel: OpenWheel, stack: Stack, qemu: str, models: dict[str, str]
+) -> list[Outcome]:
     job.progress(f"running under qemu as {' and '.join(models.values())}")
     with job.cache.scratch() as scratch:
-        bare = replace(stack, paths=[stack.torch.parent]) if key else stack
-        python = clean_room.make(job, bare, scratch, wheel.path)
+        python = clean_room.make(job, stack, scratch, wheel.path)
         variables = bare_environment(scratch, python.parent) | stack.variables
-        variables["OMP_WAIT_POLICY"] = "passive"  # Idle threads would spin, in emulation.
-        command = [*[qemu] * (arch == host_arch()), str(python), *_SELFTEST, "--best-only"]
+        # Idle OpenMP threads would spin, in emulation.
+        variables |= {"OMP_WAIT_POLICY": "passive", "CUDA_VISIBLE_DEVICES": ""}
+        is_native = wheel.manifest.target.arch == host_arch()
+        command = [*[qemu] * is_native, str(python), *_SELFTEST, "--best-only"]
 
         def emulate(name: str) -> list[Outcome]:
-            env = variables | {"QEMU_CPU": models[name], "CUDA_VISIBLE_DEVICES": ""}
+            env = variables | {"QEMU_CPU": models[name]}
             found = _outcomes(partial(job.log.run, "selftest", command, env=env, cwd=scratch), True)
             wheel.reject(_wrong_choices(wheel, found, name, models[name]))
             return found
 
         with ThreadPoolExecutor() as pool:
-            outcomes = [outcome for found in pool.map(emulate, models) for outcome in found]
-    if key and not _any_failed(outcomes):
-        job.cache.remember(key, json.dumps([asdict(outcome) for outcome in outcomes]).encode())
-    return outcomes
+            return [outcome for found in pool.map(emulate, models) for outcome in found]
 
 
 def _all_that_runs(wheel: OpenWheel) -> object:

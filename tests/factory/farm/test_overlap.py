@@ -71,3 +71,9 @@ def test_all_cells_together_run_no_more_compiles_than_one_would(job, tmp_path, m
     marks = list(map(int, (tmp_path / "marks").read_text().split()))
     assert len(marks) == 12
     assert max(itertools.accumulate(marks)) <= 2
+
+
+def test_neighbouring_releases_are_not_built_at_once(monkeypatch):
+    monkeypatch.setenv("OPFACTORY_JOBS", "2")
+    cells = [SimpleNamespace(ds=n, python="", torch="", cuda="", arch="") for n in range(8)]
+    assert [cell.ds for cell in overlap.by_downloads(cells)] == [0, 3, 6, 1, 4, 7, 2, 5]
