@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from opfactory.recipes import matches
 
-from . import baseline, machine_code
+from . import baseline, sameness
 from .bench import Bench, Row
 from .factory import CPU_TORCH, CUDA_TORCH
 from .runs import RELEASED, Cost, Factory
@@ -17,9 +18,11 @@ _UNCHANGED = ("0.18.1", "0.18.2")
 
 
 def every_gpu(bench: Bench) -> Iterator[Row]:
-    ours = Factory.new(bench).build(torch=CUDA_TORCH)
-    theirs = _setup_py(bench, torch=CUDA_TORCH)
+    factory = Factory.new(bench)
+    ours = factory.build(torch=CUDA_TORCH)
+    theirs, wheel = _setup_py(bench, torch=CUDA_TORCH)
     yield Row.ratio("cold CUDA cell, against setup.py", ours.cpu, theirs.cpu, 2)
+    yield from sameness.compare(bench.job, factory.wheels[0], wheel)
 
 
 def one_gpu(bench: Bench) -> Iterator[Row]:
@@ -29,10 +32,7 @@ def one_gpu(bench: Bench) -> Iterator[Row]:
         keys = {"deepspeed": release, "torch": CUDA_TORCH, "gpu_arch": ["9.0"]}
         ours, theirs = (side.build(python="3.11", **keys).cpu for side in sides)
         yield Row.ratio(f"one GPU, {release}, against {RELEASED}", ours, theirs, target)
-        quick, plain = (machine_code.kernels(bench.job, side.wheels[0]) for side in sides)
-        same = [name for name in plain if quick.get(name) == plain[name]]
-        figure = f"{len(same)} of {len(plain)} are the same"
-        yield Row("  its kernels", figure, "all", bool(same) and quick == plain)
+        yield from sameness.compare(bench.job, *(side.wheels[0] for side in sides))
         if release == "0.20.3":
             ours, theirs = (side.build(python="3.12", **keys).cpu for side in sides)
             yield Row.ratio("  one more Python", ours, theirs, 3)
@@ -51,10 +51,12 @@ def releases(bench: Bench) -> Iterator[Row]:
     yield Row("cores in use over ten cells", f"{share:.1%}", "90%", share >= 0.9)
     assert len(factory.wheels) == len(every)
     average = (cold.cpu + following.cpu + ten.cpu + rest.cpu) / len(every)
-    theirs = _setup_py(bench, deepspeed=_UNCHANGED[0], torch=CPU_TORCH)
+    theirs, _ = _setup_py(bench, deepspeed=_UNCHANGED[0], torch=CPU_TORCH)
     yield Row.ratio(f"each of {len(every)} releases, against setup.py", average, theirs.cpu, 10)
 
 
-def _setup_py(bench: Bench, **keys: object) -> Cost:
+def _setup_py(bench: Bench, **keys: object) -> tuple[Cost, Path]:
     cell, stack = bench.fetch(ops="training", **keys)
-    return Cost.of(lambda: baseline.setup_py(bench, cell, stack))
+    built: list[Path] = []
+    cost = Cost.of(lambda: built.append(baseline.setup_py(bench, cell, stack)[0]))
+    return cost, built[0]

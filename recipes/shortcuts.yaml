@@ -3,7 +3,7 @@
 # input of a published cell. Forks never take these.
 #
 #   lean   Read only the parts of torch that a file names, and share pybind11's own code between
-#          ops. Before you widen a range, run tests/real/test_shortcuts.py for it.
+#          ops. Before you add an op, compare its kernels and symbols as that page says.
 #   merge  As in fixes.yaml.
 format: 1
 shortcuts:

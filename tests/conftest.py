@@ -25,7 +25,8 @@ def pytest_collection_modifyitems(items):
 
 
 def _has_own_stack(item):
-    names = ("quiet_import", "releases", "small_cuda_cell", "torch_compile", "triton_helper")
+    names = ("next_release", "quiet_import", "releases", "small_cuda_cell")
+    names += ("torch_compile", "triton_helper")
     return item.path.stem.removeprefix("test_") in names
 
 

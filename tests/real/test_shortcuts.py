@@ -7,6 +7,7 @@ from opfactory import pipeline
 from opfactory.backends import HostBackend
 from opfactory.project import shortcuts
 from opfactory.provision import pip
+from opfactory.recipes import Recipes, Shortcut
 from opfactory.verify import OpenWheel, verify
 from support import tiny, tools
 
@@ -55,8 +56,8 @@ def test_ops_export_and_compute_what_they_do_when_built_the_plain_way(job, tmp_p
         return wheel.files, found
 
     quick_files, quick = exports("quick")
+    monkeypatch.setattr(Recipes, "shortcut", lambda *_: Shortcut())
     monkeypatch.setattr(shortcuts, "lean_headers", lambda *_: [])
-    monkeypatch.setattr(shortcuts, "mergeable", lambda *_: [])
     monkeypatch.setattr(shortcuts, "is_only_bindings", lambda *_: False)
     monkeypatch.setattr(shortcuts, "is_free_of_simd", lambda *_: False)
     monkeypatch.setattr(shortcuts, "without_unused_cuda", lambda flags, _: flags)

@@ -68,7 +68,7 @@ def summary(cells: Sequence[Cell]) -> list[str]:
     hours = f"{max(cost.cpu_hours, 0.1):,.{0 if cost.cpu_hours >= 10 else 1}f}"
     lines = [
         f"{_count(cells)}: about {hours} CPU hours and {cost.gigabytes:,.0f} GB of disk, "
-        "from an empty cache."
+        "from an empty cache. OPFACTORY_CACHE_LIMIT bounds the disk."
     ]
     for axis in AXES:
         values = sorted({cell.axes[axis] for cell in cells}, key=lambda v: (numbers(v), v))

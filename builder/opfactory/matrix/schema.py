@@ -20,6 +20,7 @@ _RECIPES: dict[str, Any] = {
     "ops": recipes.OpsFile,
     "sets": recipes.SetsFile,
     "fixes": recipes.FixesFile,
+    "shortcuts": recipes.ShortcutsFile,
     "toolchain": recipes.ToolchainFile,
 }
 
