@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 import re
 import signal
 import sys
@@ -14,7 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from .. import __version__
-from ..system.process import stop_descendants
+from ..system import process
 from . import (
     building,
     caching,
@@ -84,8 +83,8 @@ def _options(
 
 
 def _interrupt(number: int, frame: object) -> None:
-    stop_descendants(os.getpid())  # Those of other threads too.
-    raise KeyboardInterrupt
+    process.interrupt_others()
+    raise process.Terminated
 
 
 def main() -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
@@ -63,15 +62,12 @@ def run(works: Sequence[Callable[[], _T]], at_once: int, on_end: Callable[[_T], 
         for work in works:
             on_end(work())
         return
-    pool = ThreadPoolExecutor(at_once)
-    try:
-        for future in as_completed([pool.submit(work) for work in works]):
-            on_end(future.result())
-    except BaseException:
-        process.INTERRUPTED.set()
-        pool.shutdown(wait=False, cancel_futures=True)
-        process.stop_descendants(os.getpid())
-        raise
-    finally:
-        pool.shutdown()
-        process.INTERRUPTED.clear()
+    with ThreadPoolExecutor(at_once) as pool:
+        try:
+            for future in as_completed([pool.submit(work) for work in works]):
+                on_end(future.result())
+        except BaseException as error:
+            pool.shutdown(wait=False, cancel_futures=True)
+            if not isinstance(error, process.Terminated):
+                process.interrupt_others()
+            raise

@@ -19,8 +19,7 @@ from ..errors import FactoryError
 
 Command = Sequence[str | Path]
 
-INTERRUPTED = threading.Event()
-"""Passes Ctrl-C, which only the main thread gets, on to the others."""
+_TO_INTERRUPT: set[threading.Thread] = set()
 
 
 class CommandError(FactoryError):
@@ -47,7 +46,6 @@ class Log:
         on_line: Callable[[str], None] | None = None,
     ) -> str:
         """Run a command with exactly these variables, and return what it printed."""
-        _end_if_interrupted()
         arguments = [str(word) for word in command]
         self.write(redact(f"$ {shlex.join(arguments)}\n"))
         try:
@@ -68,6 +66,7 @@ class Log:
         lines = []
         with process, self.path.open("a", encoding="utf-8", buffering=1) as file:
             try:
+                _end_if_interrupted()  # After the start, or an interrupt could miss the process.
                 for raw in process.stdout or ():
                     line = redact(raw)
                     lines.append(line)
@@ -84,9 +83,23 @@ class Log:
         return "".join(lines)
 
 
+def interrupt_others() -> None:
+    """Stop every subprocess, and pass Ctrl-C on to the other threads, at their next one.
+
+    Each gets it once, so that it can still run the commands that clean up after it.
+    """
+    _TO_INTERRUPT.update(set(threading.enumerate()) - {threading.current_thread()})
+    stop_descendants(os.getpid())
+
+
 def _end_if_interrupted() -> None:
-    if INTERRUPTED.is_set():
+    if threading.current_thread() in _TO_INTERRUPT:
+        _TO_INTERRUPT.remove(threading.current_thread())
         raise KeyboardInterrupt
+
+
+class Terminated(KeyboardInterrupt):
+    """Raised for SIGTERM, once the other threads have been interrupted."""
 
 
 def stop_descendants(pid: int) -> None:

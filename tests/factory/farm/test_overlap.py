@@ -40,19 +40,22 @@ def test_cells_overlap_and_each_result_arrives():
 
 
 def test_an_interrupt_ends_the_other_cells_and_starts_no_more(job):
-    started, running = [], threading.Event()
+    started, cleaned, running = [], [], threading.Event()
 
     def long():
         started.append(True)
         command = ["sh", "-c", "echo; exec sleep 600"]
-        job.log.run("waiting", command, env=os.environ, on_line=lambda _: running.set())
+        try:
+            job.log.run("waiting", command, env=os.environ, on_line=lambda _: running.set())
+        finally:
+            cleaned.append(job.log.run("cleaning up", ["echo"], env=os.environ))
 
     def interrupt(_):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         overlap.run([long, lambda: running.wait(60), *[long] * 9], 2, interrupt)
-    assert len(started) <= 2
+    assert len(cleaned) == len(started) <= 2
     assert job.log.run("afterwards", ["echo", "works"], env=os.environ) == "works\n"
 
 
