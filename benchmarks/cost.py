@@ -42,13 +42,14 @@ def releases(bench: Bench) -> Iterator[Row]:
     every = [name for name in bench.job.recipes.deepspeed.releases if matches(name, ">=0.15.0")]
     others = [name for name in every if name not in _UNCHANGED]
     factory = Factory.new(bench)
-    cold, following, ten, rest = (
-        factory.build(deepspeed=names, torch=CPU_TORCH)
-        for names in (*_UNCHANGED, others[-10:], others[:-10])
-    )
+    cold, following = (factory.build(deepspeed=name, torch=CPU_TORCH) for name in _UNCHANGED)
     yield Row.ratio("the next release, against the cold cell", following.cpu, cold.cpu, 10)
+    ten = factory.build(deepspeed=others[-10:], torch=CPU_TORCH)
     share = ten.cpu / ten.wall / len(os.sched_getaffinity(0))
-    yield Row("cores in use over ten cells", f"{share:.1%}", "90%", share >= 0.9)
+    figure = f"{share:.1%}, in {ten.cpu:.0f} CPU s"
+    yield Row("cores in use over ten cells", figure, "90%", share >= 0.9)
+    rest = factory.build(deepspeed=others[:-10], torch=CPU_TORCH)
+    yield Row(f"the other {len(others) - 10} releases", f"{rest.cpu:.0f} CPU s")
     assert len(factory.wheels) == len(every)
     average = (cold.cpu + following.cpu + ten.cpu + rest.cpu) / len(every)
     theirs, _ = _setup_py(bench, deepspeed=_UNCHANGED[0], torch=CPU_TORCH)

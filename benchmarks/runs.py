@@ -68,18 +68,16 @@ class Factory:
         paths = {"PYTHONPATH": os.pathsep.join(map(str, stack.paths)), "DS_ACCELERATOR": "cpu"}
         command = [str(stack.python), "-c", "import deepspeed"]
         self.bench.job.log.run("compiling bytecode", command, env=os.environ | paths)
-        self._run("fetch", matrix)
-        for made in ("deepspeed", "deepspeed-wheels"):  # Stock DeepSpeed is built, not downloaded.
-            shutil.rmtree(self.folder / "cache" / made)
+        self._run("fetch", matrix, OPFACTORY_CACHE=str(self.bench.job.cache.root))
         return Cost.of(lambda: self._run("build", matrix, "--offline"))
 
-    def _run(self, verb: str, matrix: Path, *options: str) -> None:
+    def _run(self, verb: str, matrix: Path, *options: str, **more: str) -> None:
         command = [sys.executable, "-m", "opfactory", verb, "--backend=host", f"--matrix={matrix}"]
         variables = {"PYTHONPATH": str(self.source / "builder"), "PYTHONDONTWRITEBYTECODE": ""}
         variables["OPFACTORY_CACHE"] = str(self.folder / "cache")
         subprocess.run(
             [*command, *options],
-            env=os.environ | variables,
+            env=os.environ | variables | more,
             cwd=self.folder,
             stdout=sys.stderr,
             check=True,

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from opfactory.cell import host_arch
-from opfactory.verify import OpenWheel
+from opfactory.cell import Release, host_arch
+from opfactory.provision import deepspeed, stack
+from opfactory.verify import OpenWheel, clean_room
 from support import tools
 
 
@@ -45,3 +46,19 @@ def test_only_the_check_that_has_no_deepspeed_in_it_is_skipped(builds):
     old, new = (json.loads(Path(f"{wheel}.json").read_text())["verified"] for wheel in wheels)
     assert old == new
     assert any("run under emulation" in row["checks"] for row in new)
+
+
+def test_the_check_of_async_io_does_not_hang_on_one_core(builds, job, tmp_path):
+    """There, DeepSpeed's handle deadlocks in its destructor about every other time."""
+    wheel = OpenWheel.read(builds[1][0])
+    installed = stack.install(job, deepspeed.fetch(job, Release("0.18.1")), wheel.manifest.target)
+    code = (
+        "import os, signal\n"
+        "from ds_prebuilt_ops.checks import isolation, memory\n"
+        "from ds_prebuilt_ops.loading import load\n"
+        "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+        "op = load.load('async_io', 'cpu.async_io.AsyncIOBuilder')\n"
+        "def check(): signal.alarm(60); memory.async_io(op, 'cpu'); return 'ran'\n"
+        "for _ in range(20): assert isolation.isolated(check)[0] != 'failed'"
+    )
+    tools.run(clean_room.make(job, installed, tmp_path, wheel.path), "-c", code)

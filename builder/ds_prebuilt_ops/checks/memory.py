@@ -13,6 +13,8 @@ import torch
 
 from .isolation import CannotRunError
 
+_NEVER_FREED: list[object] = []
+
 
 def shm_comm(op: Any, device: str) -> None:
     """Two ranks add up their tensors through shared memory."""
@@ -55,6 +57,9 @@ def async_io(op: Any, device: str) -> None:
         raise CannotRunError("this kernel offers no asynchronous I/O")
     handle = op.aio_handle(4096, 4, False, False, 1)
     written, read = (handle.new_cpu_locked_tensor(4096, torch.empty(0)) for _ in range(2))
+    # A worker thread that drops torch's last other reference to a tensor needs the GIL, which the
+    # handle keeps while it waits for that thread. Views prevent that deadlock.
+    _NEVER_FREED.extend([handle, written.view(-1), read.view(-1)])
     written.copy_(torch.arange(4096.0))
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "tensor")
