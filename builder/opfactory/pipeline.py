@@ -128,12 +128,13 @@ def make_wheel(
 ) -> Path:
     """Compile and audit a cell. The wheel is not verified yet."""
     with open_project(job, cell, installed, identity) as written:
+        # A release whose ops are all cached is verified so soon that it needs no earlier check.
+        if written.news or not installed.source.is_release:
+            before_compiling()
         key = earlier.key(written)
         if key and (libraries := earlier.libraries(job.cache, key, written, published)):
             job.progress("no op has changed, so their libraries are those of an earlier wheel")
             return audit.repack(written, libraries, folder)
-        if written.news:
-            before_compiling()
         try:
             built = backend.build_wheel(job, written, folder / "built")
         except CommandError as error:

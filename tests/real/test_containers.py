@@ -109,7 +109,8 @@ def test_the_container_sees_only_the_cache_and_ctrl_c_removes_it(
     assert podman("ps", "-aq", "--filter=label=opfactory").stdout == ""
     assert container["HostConfig"]["NetworkMode"] == "none"
     assert all(mount["Source"].startswith(str(cache.root)) for mount in container["Mounts"])
-    assert sum(mount["RW"] for mount in container["Mounts"]) == 2  # The project, and the objects.
+    # The project, the objects, and the locks by which the run's cells take turns.
+    assert sum(mount["RW"] for mount in container["Mounts"]) == 3
 
 
 def test_without_an_engine_auto_says_so_and_container_fails(quick, tmp_path):
