@@ -21,6 +21,8 @@ SUITES = {
     "patch": factory.patch,
     "every-gpu": cost.every_gpu,
     "one-gpu": cost.one_gpu,
+    "one-gpu-old": cost.one_gpu_old,
+    "old-kernels": cost.old_kernels,
     "releases": cost.releases,
     "idle": factory.idle,
     "training": training.measure,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -58,7 +59,7 @@ class Factory:
     def wheels(self) -> list[Path]:
         return sorted(self.folder.glob("dist/packages/ds_prebuilt_ops_bin-*.whl"))
 
-    def build(self, **keys: object) -> Cost:
+    def build(self, *, may_fail: bool = False, **keys: object) -> Cost:
         """Counts every stage but the downloads, and the bytecode that pip would compile in them."""
         matrix, cells = self.bench.matrix(ops="training", **keys)
         self.bench.say(f"{self.source.name}: {cells[0]}, and {len(cells) - 1} more")
@@ -69,7 +70,12 @@ class Factory:
         command = [str(stack.python), "-c", "import deepspeed"]
         self.bench.job.log.run("compiling bytecode", command, env=os.environ | paths)
         self._run("fetch", matrix, OPFACTORY_CACHE=str(self.bench.job.cache.root))
-        return Cost.of(lambda: self._run("build", matrix, "--offline"))
+
+        def build() -> None:
+            with contextlib.suppress(*[subprocess.CalledProcessError] * may_fail):
+                self._run("build", matrix, "--offline")
+
+        return Cost.of(build)
 
     def _run(self, verb: str, matrix: Path, *options: str, **more: str) -> None:
         command = [sys.executable, "-m", "opfactory", verb, "--backend=host", f"--matrix={matrix}"]
