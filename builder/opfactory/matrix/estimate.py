@@ -1,6 +1,6 @@
 """A rough forecast of what building some cells from an empty cache costs.
 
-The figures are those of "The whole matrix" in docs/benchmarks.md.
+The figures are those of docs/benchmarks.md.
 """
 
 from __future__ import annotations
@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from ..cell import Cell
 
 # CPU seconds for a cell of the `training` set, and how many ops that is.
-_CPU_CELL, _CPU_OPS = 283, 5
-_CUDA_CELL, _CUDA_OPS = 608, 11
-_EACH_GPU_ARCH = 97
-_FURTHER_PYTHON = 371
+_CPU_CELL, _CPU_OPS = 154, 4
+_CUDA_CELL, _CUDA_OPS = 359, 11
+_EACH_GPU_ARCH = 85
+_FURTHER_PYTHON = 207
 _USUAL_GPU_ARCHS = 6
 # Gigabytes. NVIDIA's libraries and the toolkit are stored once for all Pythons.
 _CPU_TORCH, _CUDA_TORCH, _NVIDIA_LIBRARIES, _TOOLCHAIN = 0.8, 2.0, 3.5, 1.5
