@@ -11,7 +11,7 @@ __version__ = "0.2.1"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -21,25 +21,23 @@ class _Finder:
 
     def __init__(self) -> None:
         self._finding: set[str] = set()
-        self._concern: Callable[[str], bool] | None = None
+        self._patches: ModuleType | None = None
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        may_concern = name in ("deepspeed", "triton.backends") or (
+        may_concern = name in {"deepspeed", "triton.backends"} or (
             name.startswith(("deepspeed.", "op_builder.")) and "deepspeed" in sys.modules
         )
-        if not may_concern or name in self._finding:
+        if not may_concern:
             return None
-        if self._concern is None:  # An import statement for each module would add up.
-            from .patches import concern
+        if self._patches is None:  # An import statement for each module would add up.
+            from . import patches
 
-            self._concern = concern
-        if not self._concern(name):
+            self._patches = patches
+        if not self._patches.for_module(name) or name in self._finding:
             return None
         from importlib.util import find_spec
-
-        from . import patches
 
         self._finding.add(name)
         try:
@@ -47,7 +45,7 @@ class _Finder:
         finally:
             self._finding.discard(name)
         if spec is not None and spec.loader is not None:
-            spec.loader = patches.PatchingLoader(spec.loader)  # type: ignore[assignment]
+            spec.loader = self._patches.PatchingLoader(spec.loader)
         return spec
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import sys
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -21,17 +20,16 @@ PATCHES = {
     "autotune": ["deepspeed.ops.transformer.inference.triton.matmul_ext"],
     # A source checkout imports its builders as op_builder too.
     "builders": ["deepspeed.ops.op_builder.builder", "op_builder.builder"],
-    "compile_workers": ["deepspeed"],
     "cpu_vendor": [
         "deepspeed.ops.adam.cpu_adam",
         "deepspeed.ops.lion.cpu_lion",
         "deepspeed.runtime.reflow.reflow_cpu_adam",
         "deepspeed.runtime.reflow.reflow_cpu_lion",
     ],
-    "cuda_check": ["deepspeed"],
     "installed_ops": ["deepspeed.git_version_info"],
     "op_modules": ["deepspeed.git_version_info"],
     "torch_compile": ["deepspeed.runtime.compiler", "deepspeed.utils.torch"],
+    "torch_settings": ["deepspeed"],
     "torchscript": [
         "deepspeed.moe.sharded_moe",
         "deepspeed.runtime.zero.mics_utils",
@@ -44,15 +42,18 @@ PATCHES = {
 }
 """Each patch, and the modules whose import it surrounds. Regular expressions would take 2 ms."""
 
-_NAMED = {name for names in PATCHES.values() for name in names}
+_BY_MODULE: dict[str, list[str]] = {}
+for _patch, _modules in PATCHES.items():
+    for _module in _modules:
+        _BY_MODULE.setdefault(_module, []).append(_patch)
 
 
-def concern(module_name: str) -> bool:
-    return module_name in _NAMED or _is_for_triton(module_name)
-
-
-def _is_for_triton(module_name: str) -> bool:
-    return "triton" in module_name and module_name.startswith("deepspeed.")
+def for_module(name: str) -> list[str]:
+    """Name the patches that surround a module's import."""
+    named = _BY_MODULE.get(name, [])
+    if "triton" in name and name.startswith("deepspeed."):
+        return named + _BY_MODULE[_ANY_FOR_TRITON]
+    return named
 
 
 class PatchingLoader:
@@ -74,17 +75,13 @@ class PatchingLoader:
 def catch_up() -> None:
     """Patch the modules that were imported before the hook was there."""
     for name, module in list(sys.modules.items()):
-        if concern(name) and module.__name__ == name:
+        if for_module(name) and module.__name__ == name:
             with _patching(module):
                 pass
 
 
-@contextlib.contextmanager
-def _patching(module: ModuleType) -> Iterator[None]:
-    names = {module.__name__, _is_for_triton(module.__name__) and _ANY_FOR_TRITON}
+def _patching(module: ModuleType) -> contextlib.ExitStack:
     with contextlib.ExitStack() as patches:
-        for name, modules in PATCHES.items():
-            if not names.isdisjoint(modules) and mode() != "off":
-                patch = importlib.import_module(f".{name}", __name__).patch
-                patches.enter_context(patch(module))
-        yield
+        for name in for_module(module.__name__) if mode() != "off" else ():
+            patches.enter_context(importlib.import_module(f"{__name__}.{name}").patch(module))
+        return patches.pop_all()

@@ -6,9 +6,9 @@ import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any
 
 from ..loading import turns
 

@@ -11,9 +11,9 @@ import functools
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any
 
 _Function = Callable[..., Any]
 

@@ -7,8 +7,8 @@ without one as soon as DeepSpeed imports ``torch._dynamo``.
 from __future__ import annotations
 
 import contextlib
-import getpass
 import os
+import pwd
 from collections.abc import Iterator
 from types import ModuleType
 
@@ -21,6 +21,11 @@ def patch(module: ModuleType) -> Iterator[None]:
 
 def supply() -> None:
     try:
-        getpass.getuser()
-    except (KeyError, OSError):
-        os.environ["LOGNAME"] = f"uid_{os.getuid()}"
+        pwd.getpwuid(os.getuid())
+    except KeyError:
+        import getpass  # Only here, as it takes 1 ms. It also reads the variables that name a user.
+
+        try:
+            getpass.getuser()
+        except (KeyError, OSError):
+            os.environ["LOGNAME"] = f"uid_{os.getuid()}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-import re
+import string
 from dataclasses import asdict, field, fields
 from typing import Any, TypeVar
 
@@ -137,7 +137,7 @@ def _check(manifest: Manifest) -> None:
         target.arch,
         target.glibc,
     ):
-        if not re.fullmatch(r"\w[\w.]*", word, re.ASCII):
+        if not word or word[0] == "." or word.strip(f"{string.ascii_letters}{string.digits}_."):
             raise ValueError(f"{word!r} is not a version or a name")
     sources = (path for op in manifest.ops for path in op.sources)
     for path in (*manifest.files, *manifest.hashes, *sources):
