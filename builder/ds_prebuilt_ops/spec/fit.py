@@ -29,6 +29,11 @@ class Target:
     def flavour(self) -> Flavour:
         return Flavour(self.cuda)
 
+    @property
+    def is_of_releases(self) -> bool:
+        """Whether it is a matrix's ordinary cell, and not for a fork or a private torch."""
+        return self.deepspeed_is_release and not self.torch_fingerprint
+
 
 @frozen
 class Difference:

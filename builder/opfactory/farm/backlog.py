@@ -29,7 +29,7 @@ def offered_stacks(location: str) -> set[tuple[str, ...]]:
     return {
         tuple(getattr(target, axis) for axis in AXES)
         for target in (offer.candidate.target for offer in offers if offer.link.yanked is None)
-        if target.deepspeed_is_release and not target.torch_fingerprint
+        if target.is_of_releases
     }
 
 

@@ -52,7 +52,7 @@ class Desk:
         records = [
             (record.binary.revision, record.yanked)
             for record in self._index.records().values()
-            if record.binary and record.is_offered and record.binary.is_of_releases
+            if record.binary and record.is_offered and record.binary.target.is_of_releases
             if tuple(record.binary.axes.values()) == axes
         ]
         if any(yanked is None for _, yanked in records):

@@ -45,11 +45,6 @@ class Binary:
     def axes(self) -> dict[str, str]:
         return {axis: getattr(self.cell, axis) for axis in AXES}
 
-    @property
-    def is_of_releases(self) -> bool:
-        """Whether it is a matrix's ordinary cell, and not for a fork or a private torch."""
-        return self.cell.deepspeed_is_release and not self.cell.torch_fingerprint
-
 
 @dataclass(frozen=True)
 class GpuRun:
