@@ -5,13 +5,15 @@ from elftools.elf.elffile import ELFFile
 
 from opfactory import pipeline
 from opfactory.backends import HostBackend
-from opfactory.project import shortcuts
+from opfactory.project import shared_pybind, shortcuts
 from opfactory.provision import pip
 from opfactory.recipes import Recipes, Shortcut
 from opfactory.verify import OpenWheel, verify
 from support import tiny, tools
 
 pytestmark = pytest.mark.slow
+
+OPS = ["cpu_adam", "shm_comm", "async_io", "pin_memory"]
 
 DESCRIBE = """
 import ctypes, importlib.util, sys, torch
@@ -27,7 +29,7 @@ for name, value in sorted(vars(module).items()):
 
 
 def test_ops_export_and_compute_what_they_do_when_built_the_plain_way(job, tmp_path, monkeypatch):
-    tiny.write_matrix(tmp_path, "0.20.3", ops=["cpu_adam", "shm_comm", "async_io", "pin_memory"])
+    tiny.write_matrix(tmp_path, "0.20.3", ops=OPS)
     cell = tiny.cell_of(job, tmp_path)
     stack = pipeline.fetch_cell(job, cell, HostBackend())
 
@@ -64,3 +66,20 @@ def test_ops_export_and_compute_what_they_do_when_built_the_plain_way(job, tmp_p
     plain_files, plain = exports("plain")
     assert quick_files != plain_files
     assert quick == plain
+
+
+@pytest.mark.parametrize("broken", ["pybind11.cpp", "bindings.h"])
+def test_a_cell_builds_although_the_shared_pybind11_does_not(job, tmp_path, monkeypatch, broken):
+    stock = shared_pybind.write_sources
+
+    def write_sources(home, layout):
+        stock(home, layout)
+        layout.write(f"{shared_pybind.FOLDER}/{broken}", b"#error another pybind11\n")
+
+    monkeypatch.setattr(shared_pybind, "write_sources", write_sources)
+    monkeypatch.setattr(shared_pybind, "FEWEST_OPS", 1)
+    tiny.write_matrix(tmp_path, "0.20.3", ops=["cpu_adam"])
+    cell = tiny.cell_of(job, tmp_path)
+    stack = pipeline.fetch_cell(job, cell, HostBackend())
+    wheel = OpenWheel.read(pipeline.make_wheel(job, cell, stack, HostBackend(), tmp_path))
+    assert all("run on a CPU" in row.checks for row in verify(job, wheel, stack))

@@ -103,8 +103,9 @@ class Objects:
             headers, operators = shortcuts.lean_headers(code), []
         ways = [[[compiler, *headers, *operators, *own, "-c", path]], plain]
         pybind = precompiled = None
-        if shortcut.lean and self._shares_pybind and needs_torch and needs_python and not is_cuda:
-            pybind, header = self._shared_pybind(extension, own)
+        shares = shortcut.lean and self._shares_pybind and needs_torch and needs_python
+        if shares and not is_cuda and (home := shared_pybind.find(extension.include_dirs, layout)):
+            pybind, header = self._shared_pybind(home, own)
             if variant == self._baseline and shared_pybind.fits_precompiled_header(own, code):
                 precompiled = header
                 headers += [f"-I{PurePosixPath(header).parent}", "-fpch-deps", "-fopenmp"]
@@ -127,7 +128,7 @@ class Objects:
             trial=pybind and [compiler, "-shared", "-o", f"{output}.so", output, pybind],
         )
 
-    def _shared_pybind(self, extension: Extension, own: list[str]) -> tuple[str, str]:
+    def _shared_pybind(self, home: str, own: list[str]) -> tuple[str, str]:
         """Return pybind11's object, and the precompiled header. That is made only when needed."""
         layout, key = self._layout, self._keys.of(is_cuda=False, includes_torch=True)
         command = [layout.tool("g++"), *flags.RELATIVE_HEADERS, *lean.header_flags(True)]
@@ -136,12 +137,13 @@ class Objects:
         folder = f"obj/pybind11-{digest(command)[:12]}"
         output, header = f"{folder}.o", f"{folder}/{shared_pybind.HEADER}.gch"
         if output not in self.weights:
-            shared_pybind.write_sources(extension.include_dirs, layout)
-            source = f"{shared_pybind.FOLDER}/{shared_pybind.HEADER}"
+            shared_pybind.write_sources(home, layout)
+            source, empty = f"{shared_pybind.FOLDER}/{shared_pybind.HEADER}", shared_pybind.EMPTY
             reads = layout.stack.headers.name
-            ways = [[[*command, "-x", "c++-header", "-c", source]]]
+            ways = [[[*command, "-x", "c++-header", "-c", path]] for path in (source, empty)]
             self._write(header, reads, label="the headers of bindings", key=key, ways=ways)
-            ways = [[[*command, "-ffunction-sections", "-c", shared_pybind.SOURCE]]]
+            command.append("-ffunction-sections")
+            ways = [[[*command, "-c", path]] for path in (shared_pybind.SOURCE, empty)]
             self._step(output, weight=9, reads=reads, label="pybind11", key=key, ways=ways)
         return output, header
 

@@ -32,7 +32,7 @@ def write_sources(cache: Cache, layout: Layout, policy: Policy) -> None:
     originals = cxx_runtime(layout.root / "toolchain/gcc", layout.arch)
     for name in LIBRARIES:
         library = originals / name
-        key = digest([file_sha256(Path(__file__)), file_sha256(library), policy.name])
+        key = digest([file_sha256(Path(__file__)), file_sha256(library), policy.symbol_versions])
         if (texts := cache.recall(key)) is None:  # Reading its symbols takes half a second.
             texts = json.dumps(_sources(library, policy)).encode()
             cache.remember(key, texts)

@@ -22,13 +22,20 @@ HEADER = "bindings.h"
 """What a file of bindings includes first."""
 FOLDER = "obj/pybind11"
 SOURCE = f"{FOLDER}/pybind11.cpp"
+EMPTY = f"{FOLDER}/empty.cpp"
+"""Stands in for the header or the source if that does not compile. Each file then has its own."""
 
 _ENTRIES = ("pybind11/pybind11.h", "pybind11/stl.h")
 _SHAPES_HEADERS = re.compile(r"-std=.*|-D(TORCH_API_|_GLIBCXX_|PYBIND11_|Py_).*")
 
 
-def write_sources(include_dirs: Sequence[str], layout: Layout) -> None:
-    home = next(path for path in include_dirs if (layout.root / path / _ENTRIES[0]).exists())
+def find(include_dirs: Sequence[str], layout: Layout) -> str | None:
+    """Return the folder that has pybind11. A torch that is not PyTorch's own may bring none."""
+    return next((one for one in include_dirs if (layout.root / one / _ENTRIES[0]).exists()), None)
+
+
+def write_sources(home: str, layout: Layout) -> None:
+    layout.write(EMPTY, b"")
     seen: set[Path] = set()
     paths = [path for name in _ENTRIES for path in _included(f"{home}/{name}", home, layout, seen)]
     # The pragma applies to the file that it stands in, and #line lends it that file's name.

@@ -10,6 +10,7 @@ command that must succeed on the object for the first way to count.
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import re
@@ -125,10 +126,14 @@ def _make(
         commands.append([*step["combine"], "-o", output, *parts])
     if step.get("trial") and way == step["ways"][0]:
         commands.append(step["trial"])
+    # A cached object then also proves that the quicker ways fail. Otherwise a wheel's bytes would
+    # depend on which other cells, with fewer shortcuts, had filled the cache.
+    quicker = step["ways"][: step["ways"].index(way)]
+    key = hashlib.sha256(json.dumps([step["key"], quicker]).encode()).hexdigest()
     for command in commands:
         result = subprocess.run(
             command,
-            env={**os.environ, **variables, "CCACHE_COMPILERCHECK": f"string:{step['key']}"},
+            env={**os.environ, **variables, "CCACHE_COMPILERCHECK": f"string:{key}"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",

@@ -153,3 +153,10 @@ def test_a_precompiled_header_is_made_only_for_a_file_that_has_to_be_compiled(ma
     header["ways"] = [[["g++", "-x", "c++-header", "-c", "a.h"]]]
     runs = [make(files={"a.gch.json": json.dumps(header)}, after="a.gch") for _ in range(2)]
     assert [(run.root / "a.gch").exists() for run in runs] == [True, False]
+
+
+def test_an_object_that_another_cell_made_the_plain_way_does_not_replace_a_shortcut(make):
+    make(PLAIN)
+    quick = make([["g++", "-c", "quick.cpp"]], PLAIN, files={"quick.cpp": "int quick;\n"})
+    assert quick.said == "compiled a"
+    assert b"quick" in (quick.root / "a.o").read_bytes()
