@@ -40,7 +40,8 @@ def for_cell(
     with contextlib.ExitStack() as downloading, contextlib.ExitStack() as building:
         if folder := cache.folder(SCRATCH) if cache.limit else turns:
             downloading.enter_context(FileLock(folder / "downloading.lock"))
-        building.enter_context(cache.scratch(_CELL))
+        # Only a cell that took its turn may be waited for. Another may want this one's download.
+        building.enter_context(cache.scratch(_CELL if cache.limit else ""))
         own = replace(cache, uses={})
         if may_drop:
             make_room = _within_limit if cache.limit else _beside_reserve
@@ -56,7 +57,7 @@ def _beside_reserve(cache: Cache, say: _Say, what: str, size: int) -> None:
         disk = shutil.disk_usage(cache.root)
         return min(disk.total // 10, _MOST_RESERVED) + size - disk.free
 
-    if what.startswith("torch"):
+    if what.startswith("torch") and not cache.has_other_hosts():
         _drop(cache, say, ["torch"], shortage)
 
 
@@ -75,12 +76,20 @@ def _within_limit(cache: Cache, say: _Say, what: str, size: int) -> None:
             return
         if before == 1:
             raise FactoryError(
-                f"{LIMIT} is {decimal(cache.limit or 0)}, which leaves no room for {what}, even "
-                f"with all else dropped. Raise it by {decimal(shortage())} or more."
+                f"{LIMIT} is {decimal(cache.limit or 0)}, which leaves no room for {what}. "
+                f"{_why_no_more(cache)} Raise it by {decimal(shortage())} or more."
             )
         say(f"waiting for other cells to end, to make room for {what}")
         while cells() >= before:
             time.sleep(1)
+
+
+def _why_no_more(cache: Cache) -> str:
+    if not pruning.is_the_factorys(cache):
+        return f"Nothing is dropped from {cache.root}, as it held other files first."
+    if _has_older_build(cache):
+        return "Nothing is dropped until the older opfactory that is using the cache has ended."
+    return "All that no running opfactory uses has been dropped."
 
 
 def _drop(cache: Cache, say: _Say, kinds: Sequence[str], shortage: Callable[[], int]) -> bool:

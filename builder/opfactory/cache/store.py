@@ -153,6 +153,11 @@ class Cache:
             finally:
                 _remove_scratch(path)
 
+    def has_other_hosts(self) -> bool:
+        """Whether one may be at work. Its locks need not show here, on a network file system."""
+        folders = filter(Path.is_dir, self.folder(SCRATCH).iterdir())
+        return any(not path.name.startswith(_host()) for path in folders)
+
     def sweep(self, pattern: str = "*") -> bool:
         """Remove the scratch folders of killed runs. Return whether any other is in use."""
         is_busy = False

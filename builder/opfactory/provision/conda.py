@@ -27,7 +27,9 @@ def install(job: Job, label: str, specs: Sequence[str], arch: str | None = None)
 
     def fill(path: Path, pins: list[Pin] | None) -> list[Pin]:
         job.log.write(f"conda-forge, {subdir}: {', '.join(specs)}\n")
-        job.cache.make_room(label, _CUDA_BYTES if label == "cuda" else _OTHER_BYTES)
+        # ccache is small, and a cell at work may ask for it again: waiting here could deadlock.
+        if label != "ccache":
+            job.cache.make_room(label, _CUDA_BYTES if label == "cuda" else _OTHER_BYTES)
         try:
             with contextlib.closing(in_use.Use(job.cache.root / CONDA)):
                 installed = asyncio.run(_solve_and_install(job, specs, pins, subdir, path))

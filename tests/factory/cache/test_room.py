@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -96,7 +97,7 @@ def test_nothing_is_dropped_while_a_release_without_these_locks_is_at_work(own):
     build(own, "ab")
     with own.locked("tmp", "0123abcd-0123456789ab") as scratch:
         scratch.mkdir()
-        with pytest.raises(FactoryError, match="no room"):
+        with pytest.raises(FactoryError, match=r"no room.*older opfactory"):
             build(own, "c")
     assert torches(own) == "ab"
 
@@ -113,6 +114,24 @@ def test_without_a_limit_the_disk_keeps_a_reserve(own, monkeypatch, disk, kept):
     build(cache, "abcd")
     assert torches(cache) == kept
     assert cache.holds("toolchains", "gcc")
+
+
+def test_without_a_limit_nothing_is_dropped_while_another_host_may_be_at_work(own, monkeypatch):
+    monkeypatch.delenv(LIMIT)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=MB, free=0))
+    cache = Cache.open()
+    theirs = cache.folder("tmp", "0123abcd-0123456789ab")
+    build(cache, "ab")
+    assert torches(cache) == "ab"
+    assert theirs.is_dir()
+
+
+def test_a_cell_does_not_wait_for_one_that_has_no_limit_and_may_want_its_download(own):
+    def say(message):
+        assert "waiting" not in message
+
+    with cell(replace(own, limit=None), "a"), pytest.raises(FactoryError, match="no running"):
+        build(own, "b", size=10 * MB, say=say)
 
 
 @pytest.mark.parametrize("text", ["40", "lots", "-3GB", "40 gigs"])
