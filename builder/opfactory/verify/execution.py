@@ -57,10 +57,14 @@ def run(job: Job, wheel: OpenWheel, stack: Stack, image: Image | None) -> list[O
         if image and not is_foreign and not _any_failed(outcomes):
             job.progress(f"doing so again in {image.name}")
             outcomes += _outcomes(partial(image.run, job, command, scratch, variables), False)
-    return outcomes if _any_failed(outcomes) else outcomes + _on_older_cpus(job, wheel, stack)
+    if _any_failed(outcomes):
+        return outcomes
+    return outcomes + _on_older_cpus(job, wheel, stack, outcomes)
 
 
-def _on_older_cpus(job: Job, wheel: OpenWheel, stack: Stack) -> list[Outcome]:
+def _on_older_cpus(
+    job: Job, wheel: OpenWheel, stack: Stack, native: list[Outcome]
+) -> list[Outcome]:
     """Run each CPU op under qemu, unless these very bytes have passed that on this very stack.
 
     The factory's own stack has only Python and torch here. So the result cannot depend on
@@ -73,9 +77,9 @@ def _on_older_cpus(job: Job, wheel: OpenWheel, stack: Stack) -> list[Outcome]:
         return []
     sets = job.recipes.toolchain.machines[arch].instruction_sets
     models = {name: found.qemu for name, found in sets.items() if found.qemu}
-    key = stack.identity and digest(
-        ["emulated", stack.identity, models, file_sha256(Path(qemu)), _all_that_runs(wheel)]
-    )
+    # A host may lack what a check needs, such as direct I/O. Once it has that, the check is due.
+    host = [file_sha256(Path(qemu)), sorted({(one.op, one.status) for one in native})]
+    key = stack.identity and digest([stack.identity, models, host, _all_that_runs(wheel)])
     if key is None:
         return _emulate(job, wheel, stack, qemu, models)
     # Another cell of this run may be checking the same bytes.
