@@ -6,4 +6,7 @@ import threading
 LOCK = threading.RLock()
 
 # A child would otherwise inherit it from a thread that it does not have, and wait for ever.
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )

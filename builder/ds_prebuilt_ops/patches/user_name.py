@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pwd
 from collections.abc import Iterator
 from types import ModuleType
 
@@ -20,12 +19,12 @@ def patch(module: ModuleType) -> Iterator[None]:
 
 
 def supply() -> None:
+    """Asks as ``getpass.getuser`` does, whose import would be a tenth of an op's first load."""
+    if any(map(os.environ.get, ("LOGNAME", "USER", "LNAME", "USERNAME"))) or os.name != "posix":
+        return
+    import pwd
+
     try:
         pwd.getpwuid(os.getuid())
     except KeyError:
-        import getpass  # Only here, as it takes 1 ms. It also reads the variables that name a user.
-
-        try:
-            getpass.getuser()
-        except (KeyError, OSError):
-            os.environ["LOGNAME"] = f"uid_{os.getuid()}"
+        os.environ["LOGNAME"] = f"uid_{os.getuid()}"

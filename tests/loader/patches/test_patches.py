@@ -1,4 +1,7 @@
+import getpass
 import importlib
+import os
+import pwd
 import re
 from pathlib import Path
 from types import ModuleType
@@ -6,6 +9,7 @@ from types import ModuleType
 import pytest
 
 from opfactory.ds_prebuilt_ops import patches
+from opfactory.ds_prebuilt_ops.patches import user_name
 from opfactory.provision import toolchain
 from support import tools
 
@@ -38,3 +42,24 @@ def test_a_patch_knows_its_target_on_the_newest_python_too(job, make_environment
     )
     environment = make_environment(base=toolchain.python(job, "3.14")).put_loader()
     assert environment.run(environment.python, "-c", code).stdout == "True\n"
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_user_gets_a_name_only_if_nothing_gives_one(monkeypatch, named):
+    asked, variables = [], {"USER": "someone"} if named else {}
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr(pwd, "getpwuid", lambda uid: asked.append(uid) or {}[uid])
+    user_name.supply()
+    assert getpass.getuser() == ("someone" if named else f"uid_{os.getuid()}")
+    assert bool(asked) != named
+
+
+def test_the_patches_import_without_what_windows_lacks(make_environment):
+    code = (
+        "import importlib, asyncio, logging, os, random, sys\n"
+        "del os.register_at_fork; sys.modules.update(pwd=None, fcntl=None)\n"
+        "from ds_prebuilt_ops.patches import PATCHES\n"
+        "print(len([importlib.import_module('ds_prebuilt_ops.patches.' + p) for p in PATCHES]))"
+    )
+    environment = make_environment().put_loader()
+    assert int(environment.run(environment.python, "-c", code).stdout) == len(patches.PATCHES)
