@@ -1,4 +1,6 @@
 import re
+import uuid
+from dataclasses import replace
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -6,6 +8,7 @@ from elftools.elf.elffile import ELFFile
 from opfactory import pipeline
 from opfactory.backends import HostBackend
 from opfactory.project import shared_pybind, shortcuts
+from opfactory.project.object_cache import Keys
 from opfactory.provision import pip
 from opfactory.recipes import Recipes, Shortcut
 from opfactory.verify import OpenWheel, verify
@@ -70,7 +73,8 @@ def test_ops_export_and_compute_what_they_do_when_built_the_plain_way(job, tmp_p
 
 @pytest.mark.parametrize("broken", ["pybind11.cpp", "bindings.h"])
 def test_a_cell_builds_although_the_shared_pybind11_does_not(job, tmp_path, monkeypatch, broken):
-    stock = shared_pybind.write_sources
+    stock, steps = shared_pybind.write_sources, []
+    job = replace(job, progress=steps.append)
 
     def write_sources(home, layout):
         stock(home, layout)
@@ -78,8 +82,11 @@ def test_a_cell_builds_although_the_shared_pybind11_does_not(job, tmp_path, monk
 
     monkeypatch.setattr(shared_pybind, "write_sources", write_sources)
     monkeypatch.setattr(shared_pybind, "FEWEST_OPS", 1)
+    uncached = uuid.uuid4().hex
+    monkeypatch.setattr(Keys, "of", lambda *_, **__: uncached)
     tiny.write_matrix(tmp_path, "0.20.3", ops=["cpu_adam"])
     cell = tiny.cell_of(job, tmp_path)
     stack = pipeline.fetch_cell(job, cell, HostBackend())
     wheel = OpenWheel.read(pipeline.make_wheel(job, cell, stack, HostBackend(), tmp_path))
+    assert any("with fewer shortcuts" in step or "the plain way" in step for step in steps)
     assert all("run on a CPU" in row.checks for row in verify(job, wheel, stack))
