@@ -31,7 +31,7 @@ def test_without_a_compiler_they_train_eagerly_with_one_notice(eager):
 
 @pytest.mark.slow
 def test_with_a_compiler_they_are_compiled_and_give_the_same_losses(user, eager, tmp_path):
-    compiled = user.train(SCRIPT, env={"TORCHINDUCTOR_CACHE_DIR": tmp_path})
+    compiled = user.train(SCRIPT, calls="execve", env={"TORCHINDUCTOR_CACHE_DIR": tmp_path})
     assert "cc1plus" in compiled.compilers
     assert "run eagerly" not in compiled.log
     assert compiled.result["moe"] == pytest.approx(eager.result["moe"], rel=1e-5)

@@ -55,7 +55,7 @@ def test_uninstalled_deepspeed_is_stock_and_its_jit_gives_the_same_losses(
         with cache.locked("test-jit", "extensions") as folder:
             for lock in folder.glob("*/lock"):
                 lock.unlink()
-            stock = trainer.train(env={"TORCH_EXTENSIONS_DIR": folder})
+            stock = trainer.train(calls="execve", env={"TORCH_EXTENSIONS_DIR": folder})
     finally:
         trainer.install_as_printed(quick.result)
     assert stock.result["op"].startswith(str(folder))

@@ -76,9 +76,10 @@ class Trainer:
         result = self.run(self.python, tools.SUPPORT / "load_ops.py", *builders, **options)
         return json.loads(result.stdout.splitlines()[-1]) | {"log": result.stderr}
 
-    def traced(self, *command, **options):
+    def traced(self, *command, calls="%file,flock", **options):
+        """A compiler opens so many files that a job with one should trace only execve."""
         trace = self.home.parent / "trace"
-        strace = [tools.need("strace"), "-f", "--seccomp-bpf", "-e", "trace=%file,flock", "-o"]
+        strace = [tools.need("strace"), "-f", "--seccomp-bpf", "-e", f"trace={calls}", "-o"]
         ran = self.run(*strace, trace, *command, **options)
         text = trace.read_text(errors="replace")
         programs = {Path(path).name for path in re.findall(r'execve\("([^"]+)"', text)}
