@@ -19,6 +19,7 @@ from ..errors import FactoryError
 
 Command = Sequence[str | Path]
 
+_RUNNING: set[int] = set()
 _TO_INTERRUPT: set[threading.Thread] = set()
 
 
@@ -66,6 +67,7 @@ class Log:
         lines = []
         with process, self.path.open("a", encoding="utf-8", buffering=1) as file:
             try:
+                _RUNNING.add(process.pid)
                 _end_if_interrupted()  # After the start, or an interrupt could miss the process.
                 for raw in process.stdout or ():
                     line = redact(raw)
@@ -73,10 +75,12 @@ class Log:
                     file.write(line)
                     if on_line:
                         on_line(line)
+                process.wait()
             except BaseException:
-                stop_descendants(process.pid)
-                process.terminate()
+                _stop(process.pid)
                 raise
+            finally:
+                _RUNNING.discard(process.pid)
         _end_if_interrupted()
         if process.returncode:
             raise CommandError(purpose, process.returncode, "".join(lines))
@@ -84,12 +88,14 @@ class Log:
 
 
 def interrupt_others() -> None:
-    """Stop every subprocess, and pass Ctrl-C on to the other threads, at their next one.
+    """Stop every command of a ``Log``, and pass Ctrl-C on to the other threads, at their next one.
 
     Each gets it once, so that it can still run the commands that clean up after it.
+    A program that calls the factory keeps its own subprocesses.
     """
     _TO_INTERRUPT.update(set(threading.enumerate()) - {threading.current_thread()})
-    stop_descendants(os.getpid())
+    for pid in _RUNNING.copy():
+        _stop(pid)
 
 
 def _end_if_interrupted() -> None:
@@ -102,12 +108,13 @@ class Terminated(KeyboardInterrupt):
     """Raised for SIGTERM, once the other threads have been interrupted."""
 
 
-def stop_descendants(pid: int) -> None:
+def _stop(pid: int) -> None:
     """A signal to a program does not reach its children, such as ninja and its compilers."""
     with contextlib.suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
+        program = psutil.Process(pid)
+        for member in [program, *program.children(recursive=True)]:
             with contextlib.suppress(psutil.Error):
-                child.terminate()
+                member.terminate()
 
 
 def first_error(output: str) -> str:

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -39,7 +40,7 @@ def test_cells_overlap_and_each_result_arrives():
     assert sorted(results) == [0, 0, 1, 1, 2, 2]
 
 
-def test_an_interrupt_ends_the_other_cells_and_starts_no_more(job):
+def test_an_interrupt_ends_the_other_cells_and_nothing_else(job):
     started, cleaned, running = [], [], threading.Event()
 
     def long():
@@ -53,8 +54,10 @@ def test_an_interrupt_ends_the_other_cells_and_starts_no_more(job):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
+    callers_own = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    with callers_own, pytest.raises(KeyboardInterrupt):
         overlap.run([long, lambda: running.wait(60), *[long] * 9], 2, interrupt)
+    assert callers_own.returncode == 0
     assert len(cleaned) == len(started) <= 2
     assert job.log.run("afterwards", ["echo", "works"], env=os.environ) == "works\n"
 
