@@ -12,8 +12,8 @@ from ..cell import Cell
 
 # CPU seconds for a cell of the `training` set, and how many ops that is.
 _CPU_CELL, _CPU_OPS = 154, 4
-_CUDA_CELL, _CUDA_OPS = 359, 11
-_EACH_GPU_ARCH = 85
+_CUDA_CELL, _CUDA_OPS = 293, 11
+_EACH_GPU_ARCH = 74
 _FURTHER_PYTHON = 207
 _USUAL_GPU_ARCHS = 6
 # Gigabytes. NVIDIA's libraries and the toolkit are stored once for all Pythons.
