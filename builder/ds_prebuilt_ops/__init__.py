@@ -11,7 +11,7 @@ __version__ = "0.2.1"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Container, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -21,21 +21,22 @@ class _Finder:
 
     def __init__(self) -> None:
         self._finding: set[str] = set()
-        self._patches: ModuleType | None = None
+        self._named: Container[str] = ()
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
+        if self._named and name not in self._named and "triton" not in name:
+            return None  # The way out for nearly all of the 700 imports that DeepSpeed causes.
         may_concern = name in {"deepspeed", "triton.backends"} or (
             name.startswith(("deepspeed.", "op_builder.")) and "deepspeed" in sys.modules
         )
         if not may_concern:
             return None
-        if self._patches is None:  # An import statement for each module would add up.
-            from . import patches
+        from . import patches
 
-            self._patches = patches
-        if not self._patches.for_module(name) or name in self._finding:
+        self._named = patches.BY_MODULE
+        if not patches.for_module(name) or name in self._finding:
             return None
         from importlib.util import find_spec
 
@@ -45,7 +46,7 @@ class _Finder:
         finally:
             self._finding.discard(name)
         if spec is not None and spec.loader is not None:
-            spec.loader = self._patches.PatchingLoader(spec.loader)
+            spec.loader = patches.PatchingLoader(spec.loader)  # type: ignore[assignment]
         return spec
 
 

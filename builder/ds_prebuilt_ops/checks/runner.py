@@ -17,7 +17,7 @@ import torch
 
 from ..loading import gpu, triton
 from ..loading.installed import InstalledWheel
-from ..patches import user_name
+from ..patches import torch_settings
 from ..spec.environment import package_folder
 from ..spec.manifest import Op
 from . import inference, memory, optimizers, quantizers
@@ -56,7 +56,7 @@ class Result:
 
 def run(wheel: InstalledWheel, *, best_only: bool = False) -> Iterator[Result]:
     """With ``best_only``, check only the CPU code that the loader would pick here."""
-    user_name.supply()  # torch's own optimizers are the references.
+    torch_settings.supply_user_name()  # torch's own optimizers are the references.
     for op in wheel.manifest.ops:
         device = "gpu" if _takes_gpu_tensors(op) else "cpu"
         for instruction_set in op.files:

@@ -8,10 +8,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..loading import compilers
+from ..loading import compilers, mode
 from ..loading import triton as helper
 from ..loading.installed import InstalledWheel
-from ..loading.mode import mode
 from ..spec import environment
 from ..spec.environment import Environment
 from .config import Config, job_accelerator

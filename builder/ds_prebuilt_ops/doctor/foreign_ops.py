@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ..loading import mode
 from ..loading.installed import InstalledWheel
-from ..loading.mode import mode
 from ..spec.environment import Environment, text_of
 from ..spec.names import numbers
 from .finding import Finding

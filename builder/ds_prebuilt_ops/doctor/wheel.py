@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 
 from .. import is_hooked
+from ..loading import mode as current_mode
 from ..loading import sources, startup
 from ..loading.installed import InstalledWheel
-from ..loading.mode import mode as current_mode
 from ..resolver.rank import describe
 from ..spec import project
 from ..spec.environment import Environment, builders_fingerprint

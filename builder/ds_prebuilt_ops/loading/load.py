@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import functools
+import os
+import threading
 from types import ModuleType
 
 from ..errors import OpUnavailableError
 from ..spec import environment
 from ..spec.manifest import Op
 from ..spec.names import BUILD_COMMAND
-from . import installed, sources, turns
+from . import installed, sources
 from .installed import InstalledWheel
+
+LOCK = threading.RLock()
+"""The threads of one process take turns at loading ops."""
+
+# A child would otherwise inherit it from a thread that it does not have, and wait for ever.
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
 
 _loaded: dict[str, ModuleType] = {}
 _environment = functools.cache(environment.current)
@@ -49,7 +60,7 @@ def choose(name: str, builder: str) -> tuple[Op, str]:
 
 
 def load(name: str, builder: str) -> ModuleType:
-    with turns.LOCK:
+    with LOCK:
         if builder not in _loaded:
             op, instruction_set = choose(name, builder)
             _check_sources(op)

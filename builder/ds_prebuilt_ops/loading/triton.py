@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..spec import environment
 from ..spec.fit import differences
+from . import mode
 from .installed import InstalledWheel
-from .mode import mode
 
 MODULE = "cuda_utils"
 

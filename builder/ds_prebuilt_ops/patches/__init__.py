@@ -12,7 +12,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from ..loading.mode import mode
+from ..loading import mode
 
 _ANY_FOR_TRITON = "deepspeed.*triton*"
 
@@ -27,7 +27,6 @@ PATCHES = {
         "deepspeed.runtime.reflow.reflow_cpu_lion",
     ],
     "installed_ops": ["deepspeed.git_version_info"],
-    "op_modules": ["deepspeed.git_version_info"],
     "torch_compile": ["deepspeed.runtime.compiler", "deepspeed.utils.torch"],
     "torch_settings": ["deepspeed"],
     "torchscript": [
@@ -38,21 +37,22 @@ PATCHES = {
     "triton_driver": [_ANY_FOR_TRITON],
     "triton_helper": ["triton.backends"],
     "triton_support": ["deepspeed.accelerator.cuda_accelerator"],
-    "user_name": ["deepspeed.accelerator"],
 }
 """Each patch, and the modules whose import it surrounds. Regular expressions would take 2 ms."""
 
-_BY_MODULE: dict[str, list[str]] = {}
+BY_MODULE: dict[str, list[str]] = {}
 for _patch, _modules in PATCHES.items():
     for _module in _modules:
-        _BY_MODULE.setdefault(_module, []).append(_patch)
+        BY_MODULE.setdefault(_module, []).append(_patch)
 
 
 def for_module(name: str) -> list[str]:
     """Name the patches that surround a module's import."""
-    named = _BY_MODULE.get(name, [])
+    named = BY_MODULE.get(name, [])
+    if named == ["torchscript"] and hasattr(sys.modules.get("torch.jit"), "script"):
+        return []  # It would do nothing, and every job pays for a patch's import.
     if "triton" in name and name.startswith("deepspeed."):
-        return named + _BY_MODULE[_ANY_FOR_TRITON]
+        return named + BY_MODULE[_ANY_FOR_TRITON]
     return named
 
 

@@ -12,9 +12,9 @@ from types import ModuleType
 from typing import Any, Callable
 
 from ..errors import OpUnavailableError, PrebuiltOpsError, UsageError
+from ..loading import MODES, mode
 from ..loading.load import choose, op_for
 from ..loading.load import load as load_prebuilt
-from ..loading.mode import MODES, mode
 from .installed_ops import CLAIMED, NATIVE
 
 _BUILDER_PACKAGES = ("deepspeed.ops.op_builder.", "op_builder.")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from ..loading import turns
+from ..loading.load import LOCK
 
 _VENDOR = "vendor_id_raw"
 _PACKAGE = "cpuinfo"
@@ -44,7 +44,7 @@ class _StandIn(ModuleType):
         return getattr(self._stock(), name)
 
     def _stock(self) -> ModuleType:
-        with turns.LOCK:
+        with LOCK:
             if isinstance(sys.modules.get(_PACKAGE), _StandIn):
                 del sys.modules[_PACKAGE]
             return importlib.import_module(_PACKAGE)
@@ -68,7 +68,7 @@ def answer_quickly(module: ModuleType) -> None:
 def _wrap(stock: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(stock)
     def init(*args: Any, **kwargs: Any) -> None:
-        with turns.LOCK, _standing_in():
+        with LOCK, _standing_in():
             stock(*args, **kwargs)
 
     return init

@@ -1,14 +1,20 @@
-"""Adds the wheel's ops to DeepSpeed's table of installed ops, which ``ds_report`` prints."""
+"""Adds the wheel's ops to DeepSpeed's table of installed ops, which ``ds_report`` prints.
+
+Code that finds an op there may import it by its builder's ``absolute_name()``, so that works too.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import importlib.abc
 import sys
 from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from ..errors import PrebuiltOpsError
-from ..loading import load
+from ..loading import load, mode
+from ..spec.manifest import Op
 
 CLAIMED: set[str] = set()
 """Ops that DeepSpeed was told are installed, though it did not build them."""
@@ -19,7 +25,7 @@ NATIVE: set[str] = set()
 @contextlib.contextmanager
 def patch(module: ModuleType) -> Iterator[None]:
     yield
-    current, table = accelerator(), getattr(module, "installed_ops", {})
+    current, table = _accelerator(), getattr(module, "installed_ops", {})
     if getattr(module, "accelerator_name", current) == current:
         NATIVE.update(name for name, built in table.items() if built)
     try:
@@ -29,9 +35,40 @@ def patch(module: ModuleType) -> Iterator[None]:
     CLAIMED.update({op.name for op in ops if current in op.accelerators} - NATIVE)
     table.update({name: name in CLAIMED | NATIVE for name in {*table, *CLAIMED}})
     vars(module)["accelerator_name"] = current
+    sys.meta_path.append(_Finder)
 
 
-def accelerator() -> str:
+def _accelerator() -> str:
     module = sys.modules.get("deepspeed.accelerator")
     # DeepSpeed had only CUDA before it had accelerators.
     return str(module.get_accelerator()._name) if module else "cuda"
+
+
+class _Finder:
+    """The last finder, so it is asked only for modules that DeepSpeed lacks."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not (CLAIMED and name.startswith("deepspeed.")) or mode() == "off":
+            return None
+        ops = [op for op in load.fitting_wheel().manifest.ops if _accelerator() in op.accelerators]
+        for op in ops:
+            if op.module == name:
+                return ModuleSpec(name, _Copier(op))
+        is_parent = any(op.module.startswith(f"{name}.") for op in ops)
+        return ModuleSpec(name, None, is_package=True) if is_parent else None
+
+
+class _Copier(importlib.abc.Loader):
+    """Gives sys.modules a copy, since Python empties the modules there at exit."""
+
+    def __init__(self, op: Op) -> None:
+        self._builder = f"deepspeed.ops.op_builder.{op.builder}"
+
+    def exec_module(self, module: ModuleType) -> None:
+        home, _, name = self._builder.rpartition(".")
+        try:
+            loaded = getattr(importlib.import_module(home), name)().load()
+        except PrebuiltOpsError as error:
+            raise ImportError(str(error), name=module.__name__) from None
+        vars(module).update(vars(loaded))

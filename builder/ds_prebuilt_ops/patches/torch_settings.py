@@ -1,4 +1,4 @@
-"""Sets two of torch's variables while DeepSpeed is imported, unless the user has set them."""
+"""Sets the variables that torch needs while DeepSpeed is imported, unless the user has set them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ each rank at once. Without that head start, the first ``torch.compile`` starts t
 
 @contextlib.contextmanager
 def patch(module: ModuleType) -> Iterator[None]:
+    supply_user_name()
     settings = {_WARM_POOL: "0"} if _sets_it(module) else {_WARM_POOL: "0", _ASK_NVML: "1"}
     ours = {name: value for name, value in settings.items() if name not in os.environ}
     os.environ.update(ours)
@@ -35,3 +36,19 @@ def _sets_it(module: ModuleType) -> bool:
         return _ASK_NVML.encode() in Path(module.__file__ or "").read_bytes()
     except OSError:
         return True
+
+
+def supply_user_name() -> None:
+    """Give the process a name for good, if its user ID has none, as is common in containers.
+
+    torch before 2.13 puts it in the path of a cache, and raises without one at the import of
+    ``torch._dynamo``. This asks as ``getpass.getuser`` does, whose import would slow every job.
+    """
+    if any(map(os.environ.get, ("LOGNAME", "USER", "LNAME", "USERNAME"))) or os.name != "posix":
+        return
+    import pwd
+
+    try:
+        pwd.getpwuid(os.getuid())
+    except KeyError:
+        os.environ["LOGNAME"] = f"uid_{os.getuid()}"

@@ -9,7 +9,7 @@ from types import ModuleType
 import pytest
 
 from opfactory.ds_prebuilt_ops import patches
-from opfactory.ds_prebuilt_ops.patches import user_name
+from opfactory.ds_prebuilt_ops.patches import torch_settings
 from opfactory.provision import toolchain
 from support import tools
 
@@ -49,7 +49,7 @@ def test_a_user_gets_a_name_only_if_nothing_gives_one(monkeypatch, named):
     asked, variables = [], {"USER": "someone"} if named else {}
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(pwd, "getpwuid", lambda uid: asked.append(uid) or {}[uid])
-    user_name.supply()
+    torch_settings.supply_user_name()
     assert getpass.getuser() == ("someone" if named else f"uid_{os.getuid()}")
     assert bool(asked) != named
 
