@@ -3,6 +3,7 @@ import importlib
 import os
 import pwd
 import re
+import sys
 from pathlib import Path
 from types import ModuleType
 
@@ -63,3 +64,13 @@ def test_the_patches_import_without_what_windows_lacks(make_environment):
     )
     environment = make_environment().put_loader()
     assert int(environment.run(environment.python, "-c", code).stdout) == len(patches.PATCHES)
+
+
+@pytest.mark.parametrize("torch_has_it", [True, False])
+def test_torchscript_is_patched_only_where_torch_lacks_it(monkeypatch, torch_has_it):
+    jit = ModuleType("torch.jit")
+    if torch_has_it:
+        jit.script = repr
+    monkeypatch.setitem(sys.modules, "torch.jit", jit)
+    expected = [] if torch_has_it else ["torchscript"]
+    assert patches.for_module("deepspeed.moe.sharded_moe") == expected
