@@ -7,11 +7,11 @@ The factory carries this package as ``opfactory.ds_prebuilt_ops``, so its import
 
 import sys
 
-__version__ = "0.2.1"
+__version__ = "0.2.2"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container, Sequence
+    from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -21,13 +21,10 @@ class _Finder:
 
     def __init__(self) -> None:
         self._finding: set[str] = set()
-        self._named: Container[str] = ()
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if self._named and name not in self._named and "triton" not in name:
-            return None  # The way out for nearly all of the 700 imports that DeepSpeed causes.
         may_concern = name in {"deepspeed", "triton.backends"} or (
             name.startswith(("deepspeed.", "op_builder.")) and "deepspeed" in sys.modules
         )
@@ -35,7 +32,6 @@ class _Finder:
             return None
         from . import patches
 
-        self._named = patches.BY_MODULE
         if not patches.for_module(name) or name in self._finding:
             return None
         from importlib.util import find_spec

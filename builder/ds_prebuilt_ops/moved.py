@@ -25,6 +25,7 @@ MOVED = {
     "repair": ["resolver.repair"],
     "resolution": ["resolver.query"],
     "simple": ["resolver.simple"],
+    "spec.frozen": ["retired"],
     "urls": ["spec.urls"],
     "web": ["resolver.web"],
     "wheelfile": ["spec.wheelfile"],

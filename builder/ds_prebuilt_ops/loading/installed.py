@@ -5,18 +5,18 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import sys
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 
 from ..errors import OpUnavailableError
-from ..spec.frozen import frozen
 from ..spec.manifest import Manifest, Op
 from ..spec.names import BINARY_PACKAGE, MANIFEST_PATH
 from .sources import has_hash
 
 
-@frozen
+@dataclass(frozen=True)
 class InstalledWheel:
     """Its files, and which of them this CPU can run."""
 

@@ -49,8 +49,6 @@ for _patch, _modules in PATCHES.items():
 def for_module(name: str) -> list[str]:
     """Name the patches that surround a module's import."""
     named = BY_MODULE.get(name, [])
-    if named == ["torchscript"] and hasattr(sys.modules.get("torch.jit"), "script"):
-        return []  # It would do nothing, and every job pays for a patch's import.
     if "triton" in name and name.startswith("deepspeed."):
         return named + BY_MODULE[_ANY_FOR_TRITON]
     return named

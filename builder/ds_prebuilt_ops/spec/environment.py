@@ -11,11 +11,11 @@ import platform
 import re
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from .flavour import CPU, Flavour
-from .frozen import frozen
 
 INFERENCE_SOURCES = "inference/v2"
 """The one part of DeepSpeed's package with op sources that are not in csrc."""
@@ -26,7 +26,7 @@ TRITON_HELPER_SOURCE = "backends/nvidia/driver.c"
 _OP_SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
 
 
-@frozen
+@dataclass(frozen=True)
 class Torch:
     """An installed or described torch."""
 
@@ -58,7 +58,7 @@ class Torch:
         return _hash_files(self.folder, ["version.py", "lib/libc10.so"])
 
 
-@frozen
+@dataclass(frozen=True)
 class DeepSpeed:
     """An installed or described DeepSpeed."""
 
@@ -72,7 +72,7 @@ class DeepSpeed:
         return op_source_fingerprint(self.folder / "ops/csrc", self.folder)
 
 
-@frozen
+@dataclass(frozen=True)
 class Environment:
     """What decides which wheel fits. The node's CPU, GPU and driver are no part of it."""
 
@@ -137,7 +137,7 @@ def torch_architectures(folder: Path) -> list[str]:
     except (OSError, ValueError):
         return []
     found = re.findall(r"(sm|compute)_(\d+)(\da?)", max(lists, key=len, default=b"").decode())
-    return [f"{major}.{minor}{'+PTX' * (kind == 'compute')}" for kind, major, minor in found]
+    return [f"{major}.{minor}{'+PTX' if kind == 'compute' else ''}" for kind, major, minor in found]
 
 
 def read_deepspeed(folder: Path) -> DeepSpeed:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from .environment import DeepSpeed, Environment, Torch
 from .flavour import Flavour
-from .frozen import frozen
 from .names import numbers
 
 
-@frozen
+@dataclass(frozen=True)
 class Target:
     """What a wheel was built for. A field that is None is not known, and is not compared."""
 
@@ -35,7 +36,7 @@ class Target:
         return self.deepspeed_is_release and not self.torch_fingerprint
 
 
-@frozen
+@dataclass(frozen=True)
 class Difference:
     """One reason why a wheel does not fit."""
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import json
 import string
-from dataclasses import asdict, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 from .. import __version__
 from ..errors import ManifestError
 from .fit import Target
-from .frozen import frozen
 from .names import LOADER, BinaryVersion, numbers
 
 FORMAT = 1
@@ -21,7 +20,7 @@ BASELINE = "baseline"
 _T = TypeVar("_T")
 
 
-@frozen
+@dataclass(frozen=True)
 class Op:
     """One version of an op. ``fused_adam`` has two: the CUDA accelerator's and the CPU one's."""
 
@@ -41,7 +40,7 @@ class Op:
     """The SHA-256 of each file that it was compiled from, by its path in DeepSpeed's package."""
 
 
-@frozen
+@dataclass(frozen=True)
 class TritonHelper:
     """Triton's ``cuda_utils`` module, built from the Triton that came with the cell's torch."""
 
@@ -51,7 +50,7 @@ class TritonHelper:
     file: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Manifest:
     """What one binary wheel holds."""
 

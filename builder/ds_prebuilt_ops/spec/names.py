@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import re
+from dataclasses import dataclass
 
 from .flavour import CPU, Flavour
-from .frozen import frozen
 
 LOADER = "ds-prebuilt-ops"
 LOCKED = "ds-prebuilt-ops-locked"
@@ -42,7 +42,7 @@ def flavour(cuda: str) -> str:
     return Flavour(cuda).tag
 
 
-@frozen
+@dataclass(frozen=True)
 class BinaryVersion:
     """A binary's version, such as ``1+ds.0.20.3.torch.2.14.1.cu.130.2``.
 

@@ -29,7 +29,7 @@ class Project(NamedTuple):
             return f"uv sync {upgrade} --reinstall-package {BINARY}"
         own = text_of(self.lock.with_name("pyproject.toml"))
         named = " ".join(n for n in (LOADER, BINARY) if re.search(rf"[\"']{n}(?![\w-])", own))
-        return f"uv remove {named} && " * bool(named) + f"uv add {LOCKED}"
+        return f"uv remove {named} && uv add {LOCKED}" if named else f"uv add {LOCKED}"
 
     def locks(self, name: str) -> bool:
         return f'\nname = "{name}"\n' in text_of(self.lock)

@@ -10,7 +10,7 @@ from types import ModuleType
 import pytest
 
 from opfactory.ds_prebuilt_ops import patches
-from opfactory.ds_prebuilt_ops.patches import torch_settings
+from opfactory.ds_prebuilt_ops.patches import torch_settings, torchscript
 from opfactory.provision import toolchain
 from support import tools
 
@@ -72,5 +72,6 @@ def test_torchscript_is_patched_only_where_torch_lacks_it(monkeypatch, torch_has
     if torch_has_it:
         jit.script = repr
     monkeypatch.setitem(sys.modules, "torch.jit", jit)
-    expected = [] if torch_has_it else ["torchscript"]
-    assert patches.for_module("deepspeed.moe.sharded_moe") == expected
+    with torchscript.patch(ModuleType("deepspeed.moe.sharded_moe")):
+        assert jit.script(len) == (repr(len) if torch_has_it else len)
+    assert hasattr(jit, "script") == torch_has_it
