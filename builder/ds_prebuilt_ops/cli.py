@@ -131,7 +131,8 @@ def _doctor(arguments: argparse.Namespace) -> int:
         )
         if finding.fix:
             print(textwrap.indent(f"fix: {finding.fix}", indent))
-    print(f"\n{problems} problem{'s' * (problems > 1)}." if problems else "\nNo problem found.")
+    noun = "problem" if problems == 1 else "problems"
+    print(f"\n{problems} {noun}." if problems else "\nNo problem found.")
     return bool(problems)
 
 
@@ -170,12 +171,10 @@ def _resolve(arguments: argparse.Namespace) -> int:
                 f"Choice: {result.chosen.link.filename}",
                 f"Exact pin: {shlex.join(result.pins)}",
             ]
-        lines += ["Not chosen:"] * bool(result.lost)
-        print(
-            "\n".join(
-                [*lines, *(f"  {offer.candidate}: {reason}" for offer, reason in result.lost)]
-            )
-        )
+        if result.lost:
+            lines.append("Not chosen:")
+            lines += [f"  {offer.candidate}: {reason}" for offer, reason in result.lost]
+        print("\n".join(lines))
     if result.problem:
         _say(f"error: {result.problem}")
     return bool(result.problem)
@@ -183,21 +182,18 @@ def _resolve(arguments: argparse.Namespace) -> int:
 
 def _words_to_add(result: Resolution, installer: Installer) -> list[str]:
     """With the extras, a lock fails when torch or DeepSpeed moves and the binary does not."""
-    from .resolver.installers.poetry import Poetry
-
     if result.chosen is None:
         return []
     loader, binary = result.pins
-    source = installer.source_of(result.chosen.link.page) if isinstance(installer, Poetry) else None
+    flags = installer.flags_to_add(result.chosen.link.page)
     extras = (
         "[deepspeed]" if result.chosen.candidate.target.torch_fingerprint else "[deepspeed,torch]"
     )
-    return [*[f"--source={source}"] * bool(source), loader, binary.replace("==", f"{extras}==")]
+    return [*flags, loader, binary.replace("==", f"{extras}==")]
 
 
 def _install(arguments: argparse.Namespace) -> int:
     from .resolver import installers, repair
-    from .resolver.installers.poetry import Poetry
 
     here, installer = environment.current(), installers.detect()
     if here.torch is None or here.deepspeed is None:
@@ -207,9 +203,8 @@ def _install(arguments: argparse.Namespace) -> int:
         )
     result = _resolution(arguments, installer, here)
     index_url = arguments.index_url
-    if isinstance(installer, Poetry) and result.chosen and not index_url:
-        source = installer.source_of(result.chosen.link.page)  # pip does not know Poetry's sources.
-        index_url = source and installer.url_with_login(source)
+    if result.chosen and not index_url:
+        index_url = installer.index_to_name(result.chosen.link.page)
     changed = repair.install(result, installer, index_url, _say)
     if changed and (locking := project.current()):
         _say(f"warning: the next sync undoes this. To make it last: {locking.repair_command}")

@@ -105,7 +105,7 @@ def reflow_cpu_lion(op: Any, device: str) -> None:
 
 
 def dtypes(device: str) -> list[Any]:
-    return [torch.float32, *[torch.float16, torch.bfloat16] * (device == "cuda")]
+    return [torch.float32, torch.float16, torch.bfloat16] if device == "cuda" else [torch.float32]
 
 
 def _compare(step: Step, reference: Step, device: str, dtype: Any = torch.float32) -> None:

@@ -46,7 +46,7 @@ class Report:
             text += f", {_count(self._ops('ran', 'gpu'))} on {self.gpu}"
         ran = {result.builder for result in self.results if result.status == "ran"}
         idle = {row.op for row in self.results if row.builder and row.builder not in ran}
-        return f"{text}." + f" Not run: {', '.join(sorted(idle))}." * bool(idle)
+        return f"{text}. Not run: {', '.join(sorted(idle))}." if idle else f"{text}."
 
     def _ops(self, status: str, device: str | None = None) -> set[str]:
         rows = (result for result in self.results if device in (None, result.device))
@@ -62,7 +62,7 @@ def make(wheel: InstalledWheel, *, best_only: bool) -> Report:
 
 
 def _count(ops: set[str]) -> str:
-    return f"{len(ops)} check{'s' * (len(ops) != 1)}"
+    return "1 check" if len(ops) == 1 else f"{len(ops)} checks"
 
 
 def _line(result: Result) -> str:

@@ -42,5 +42,5 @@ def _findings(settings: config.Config | None) -> Iterator[Finding]:
         yield from config.findings(settings, usable, here)
         yield from compilation.torch_compile(settings, here)
     yield from gpus.findings(usable, here)
-    yield from compilation.locks(usable)
-    yield from compilation.triton(usable, settings)
+    yield from compilation.locks(usable, here)
+    yield from compilation.triton(usable, settings, here)

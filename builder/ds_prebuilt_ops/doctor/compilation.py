@@ -17,9 +17,9 @@ from .config import Config, job_accelerator
 from .finding import Finding
 
 
-def locks(wheel: InstalledWheel | None) -> Iterator[Finding]:
+def locks(wheel: InstalledWheel | None, here: Environment) -> Iterator[Finding]:
     """torch waits for ever on a lock that a killed job left in its JIT cache."""
-    found = sorted(_locks(environment.current()))
+    found = sorted(_locks(here))
     if not found:
         yield Finding("locks", "ok", "none that torch's JIT would wait for")
         return
@@ -62,8 +62,10 @@ def _is_deepspeeds(name: str) -> bool:
     return any(f'NAME = "{name}"' in environment.text_of(path) for path in builders)
 
 
-def triton(wheel: InstalledWheel | None = None, config: Config | None = None) -> Iterator[Finding]:
-    folder, here = environment.package_folder("triton"), environment.current()
+def triton(
+    wheel: InstalledWheel | None, config: Config | None, here: Environment
+) -> Iterator[Finding]:
+    folder = environment.package_folder("triton")
     if folder is None or job_accelerator(here) == "cpu":
         return
     text = "Triton kernels still compile at first use"
@@ -77,13 +79,14 @@ def triton(wheel: InstalledWheel | None = None, config: Config | None = None) ->
         yield Finding("triton", "note", f"{text}; this node can compile that")
         return
     user = next(_users_of_triton(here, config), None)
-    has_wheel_fix = wheel and not wheel.manifest.triton and len(in_c) == 1
+    fix = f"install {lacking}"
+    if wheel and not wheel.manifest.triton and len(in_c) == 1:
+        fix += ", or a newly built wheel, which has the helper"
     yield Finding(
         "triton",
         "problem" if user else "note",
         f"{text}. This node lacks {lacking}, so {user or 'a job with a Triton kernel'} will fail",
-        f"install {lacking}"
-        + ", or a newly built wheel, which has the helper" * bool(has_wheel_fix),
+        fix,
     )
 
 

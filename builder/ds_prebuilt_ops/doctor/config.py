@@ -122,7 +122,7 @@ def _optimizer(config: Config, deepspeed: str) -> Iterator[tuple[str, str]]:
         return
     if op in ("cpu_adam", "cpu_lion") and config.get("zero_optimization.reflow") is not None:
         op = f"reflow_{op}"
-    yield op, f"optimizer.type {kind}" + " with offload" * offloads
+    yield op, f"optimizer.type {kind} with offload" if offloads else f"optimizer.type {kind}"
 
 
 def job_accelerator(here: Environment) -> str:

@@ -34,9 +34,8 @@ def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Findin
                 f"install a torch built for {device.arch}",
             ),
         ]
-        checked = (
-            " and ".join(["the ops"] * bool(code) + ["torch"] * bool(torchs)) or "nothing to check"
-        )
+        names = [name for name, has in (("the ops", code), ("torch", torchs)) if has]
+        checked = " and ".join(names) or "nothing to check"
         yield from problems or [Finding("gpu", "ok", f"{device} has machine code: {checked}")]
 
 

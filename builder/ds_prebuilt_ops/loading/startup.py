@@ -11,7 +11,9 @@ from ..spec.project import SITE
 
 def is_in_site_packages() -> bool:
     """Python reads .pth files only there, and not in a folder that is on PYTHONPATH."""
-    folders = [*site.getsitepackages(), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)]
+    folders = site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        folders.append(site.getusersitepackages())
     return SITE.resolve() in {Path(folder).resolve() for folder in folders}
 
 

@@ -20,10 +20,10 @@ def compiled_in_c(folder: Path, wheel: InstalledWheel | None) -> list[str]:
     is_served = (
         wheel and mode() != "off" and source.is_file() and serves(wheel, source.read_bytes())
     )
-    has_launchers = "def make_launcher" in environment.text_of(source.with_suffix(".py"))
-    return ["Triton's C helper"] * (not is_served) + [
-        "a C launcher for each kernel"
-    ] * has_launchers
+    names = [] if is_served else ["Triton's C helper"]
+    if "def make_launcher" in environment.text_of(source.with_suffix(".py")):
+        names.append("a C launcher for each kernel")
+    return names
 
 
 def serves(wheel: InstalledWheel, source: bytes) -> bool:

@@ -18,7 +18,7 @@ from ..spec.urls import redact
 from . import rank
 from .installers import Settings
 from .rank import Candidate
-from .simple import Client, Link
+from .simple import Client, Link, project_page
 
 _FILENAME = re.compile(
     rf"{BINARY.replace('-', '_')}-([^-]+)-cp3(\d+)-cp3\d+-manylinux_(\d+)_(\d+)_(\w+)\.whl"
@@ -140,7 +140,7 @@ def _metadata_of(wheel: bytes) -> bytes:
 def _links(settings: Settings, project: str, failures: list[Exception] | None = None) -> list[Link]:
     """As pip and uv do, pass over a place that is down or refuses."""
     client, links = settings.client, []
-    pages = [f"{index.rstrip('/')}/{project}/" for index in settings.indexes]
+    pages = [project_page(index, project) for index in settings.indexes]
     for page in (*pages, *settings.find_links):
         try:
             links += client.links(page)

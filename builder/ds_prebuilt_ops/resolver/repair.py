@@ -30,7 +30,8 @@ def install(
         raise PrebuiltOpsError(resolution.problem)
     loader, binary = resolution.pins
     pins = [] if _is_in_place(resolution) else [binary]
-    pins = [loader] * _needs_loader(resolution, bool(pins)) + pins
+    if _needs_loader(resolution, bool(pins)):
+        pins = [loader, *pins]
     if pins:
         _run(installer, pins, index_url, on_line)
     _check_outcome(resolution)

@@ -51,7 +51,7 @@ class Client:
 
     def project(self, index: str, name: str) -> list[Link]:
         """Return a project's files; none if the index does not know it."""
-        return self.links(f"{index.rstrip('/')}/{name}/")
+        return self.links(project_page(index, name))
 
     def links(self, location: str) -> list[Link]:
         """Return the files on a page, or in a folder of wheels."""
@@ -120,6 +120,10 @@ class Client:
                 self.logins[host] = login
                 return True
         return False
+
+
+def project_page(index: str, name: str) -> str:
+    return f"{index.rstrip('/')}/{name}/"
 
 
 def _local_path(location: str) -> Path | None:

@@ -41,4 +41,5 @@ def cache(
         return
     rows = [[row.kind, decimal(row.bytes)] for row in usage]
     display.print_table(["kind", "size"], rows, wrap=())
-    print(f"\n{decimal(total)} in {opened.root}{f'; freed {decimal(freed)}' * prune}")
+    line = f"\n{decimal(total)} in {opened.root}"
+    print(f"{line}; freed {decimal(freed)}" if prune else line)

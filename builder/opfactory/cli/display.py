@@ -79,7 +79,7 @@ def summary(cells: Sequence[Cell]) -> list[str]:
 
 
 def _count(cells: Sequence[Cell]) -> str:
-    return f"{len(cells)} cell{'s' * (len(cells) != 1)}"
+    return "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
 
 
 def few_notes(plan: Plan) -> list[str]:
@@ -131,11 +131,10 @@ def updates_json(updates: Iterable[Update]) -> str:
 
 def print_updates(updates: Sequence[Update]) -> None:
     for update in updates:
-        recipe = (
-            "; recipes/torch.yaml lacks it, so `plan` cannot list its flavours"
-            * update.needs_recipe
-        )
-        print(f"{update.project} {update.version} is newer than {update.newer_than}{recipe}")
+        line = f"{update.project} {update.version} is newer than {update.newer_than}"
+        if update.needs_recipe:
+            line += "; recipes/torch.yaml lacks it, so `plan` cannot list its flavours"
+        print(line)
     if not updates:
         say("The matrix lacks no newer release.")
 

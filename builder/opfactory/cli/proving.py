@@ -39,5 +39,5 @@ def record(
 ) -> None:
     """Add a GPU node's selftest to the record of the wheel that it ran."""
     filename, run = gpu_runs.add(open_static(existing_index(index)), result)
-    failures = f"; FAILED: {', '.join(run.failed)}" * bool(run.failed)
+    failures = f"; FAILED: {', '.join(run.failed)}" if run.failed else ""
     print(f"recorded: {filename}\non {run.gpu}, {len(run.passed)} checks passed{failures}")

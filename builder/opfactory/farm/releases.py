@@ -22,7 +22,8 @@ _PYPI = "https://pypi.org/simple"
 def releases(job: Job, project: str, pythons: Sequence[str] = ()) -> set[Version]:
     """Return the final releases with a Linux file that is not yanked, for any of these Pythons."""
     settings = Pip(Path()).settings()
-    client, indexes = settings.client, [*[_PYPI] * settings.uses_pypi, *settings.indexes]
+    client = settings.client
+    indexes = [_PYPI, *settings.indexes] if settings.uses_pypi else settings.indexes
     pages = [*(f"{index.rstrip('/')}/{project}/" for index in indexes), *settings.find_links]
     found: set[Version] = set()
     for page in pages:

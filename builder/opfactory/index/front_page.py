@@ -57,8 +57,10 @@ class Tile:
         versions: dict[tuple[str, ...], set[str]] = defaultdict(set)
         on_gpus = {op for run in self.record.gpu_runs for op in run.passed}
         for row in self.record.verified:
-            ran = row.op in on_gpus and "cuda" in row.accelerators
-            versions[(row.op, *row.accelerators)].update(row.checks, ["run on a GPU"] * ran)
+            checks = versions[(row.op, *row.accelerators)]
+            checks.update(row.checks)
+            if row.op in on_gpus and "cuda" in row.accelerators:
+                checks.add("run on a GPU")
         levels, reached = list(_LEVELS), defaultdict(list)
         for (op, *_), checks in versions.items():
             reached[op].append(next((level for level in levels if level in checks), "linked"))

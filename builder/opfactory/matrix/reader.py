@@ -21,7 +21,7 @@ from .spelling import Range
 SETTINGS = ("gpu_arch", "ops", "revision")
 
 _PROFILE_KEYS = (*AXES, *SETTINGS, "exclude", "include")
-_DEFAULTS = {"gpu_arch": ("auto",), "ops": ("training",), "revision": 1}
+DEFAULTS = {"gpu_arch": ("auto",), "ops": ("training",), "revision": 1}
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def read(path: Path, profile: str | None, recipes: Recipes) -> Matrix:
     return Matrix(
         place=place,
         axes=axes,
-        settings={name: keys.get(name, default) for name, default in _DEFAULTS.items()},
+        settings={name: keys.get(name, default) for name, default in DEFAULTS.items()},
         exclude=keys.get("exclude", []),
         include=keys.get("include", []),
     )

@@ -47,7 +47,7 @@ def _python(lock: dict[str, Any], torches: list[_Package], beside: str | None) -
     # Poetry has short forms of its own.
     allowed = re.sub(r"^~?(3\.\d+)(\.[\d*]+)?$", r"==\1.*", allowed).replace("^", ">=").strip("* ")
     try:
-        specifier = SpecifierSet(allowed + "*" * allowed.endswith("."))
+        specifier = SpecifierSet(f"{allowed}*" if allowed.endswith(".") else allowed)
     except InvalidSpecifier:
         specifier = SpecifierSet()
     found = [m for m in minors if any(f"3.{m}.{patch}" in specifier for patch in range(30))]

@@ -16,6 +16,7 @@ from ..ds_prebuilt_ops.spec.names import numbers
 from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import InputError
 from ..matrix import spelling
+from ..matrix.reader import DEFAULTS
 from ..recipes import Recipes
 from ..recipes.yamlfile import Place
 from . import environments, locks, requirements
@@ -56,7 +57,7 @@ def scan(paths: Sequence[Path], recipes: Recipes) -> tuple[Stacks, list[str]]:
 def matrix_text(stacks: Stacks) -> str:
     lines = ["include:"]
     for axes, paths in stacks.items():
-        more = f" and {len(paths) - 1} more" * (len(paths) > 1)
+        more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
         values = ", ".join(f"{axis}: {value}" for axis, value in zip(AXES, axes, strict=True))
         lines += [f"  # {json.dumps(str(paths[0]))}{more}", f"  - {{{values}}}"]
     return "\n".join(lines)
@@ -112,8 +113,7 @@ def _axes(found: Found, path: Path, recipes: Recipes) -> tuple[str, ...]:
         "cuda": [torch[1] or PYPI],
         "arch": [found.arch],
     }
-    settings = {"gpu_arch": ("auto",), "ops": ("training",), "revision": 1}
-    plan = matrix.expand(matrix.Matrix(Place(str(path)), axes, settings, [], []), recipes)
+    plan = matrix.expand(matrix.Matrix(Place(str(path)), axes, DEFAULTS, [], []), recipes)
     if not plan.cells:
         raise ValueError(f"{plan.notes[0].text.removeprefix('dropped: ')}.")
     return tuple(plan.cells[0].axes.values())

@@ -45,7 +45,7 @@ class Node:
         """Return the last line of JSON that a Python printed. Only with ``jit`` is there a PATH."""
         variables = {
             **os.environ,
-            "PATH": f"{self._folder}/site/bin" + f":{os.environ.get('PATH', '')}" * jit,
+            "PATH": f"{self._folder}/site/bin" + (f":{os.environ.get('PATH', '')}" if jit else ""),
             "DS_PREBUILT_OPS": "off" if jit else "strict",
             "TORCH_EXTENSIONS_DIR": str(self._folder / "jit"),
         }
@@ -109,7 +109,7 @@ def main() -> int:
         for name in ("zero2", "zero3_offload", "lightning", "jit") if "results" in result else ():
             job = compare_with_jit(node, arguments.jit) if name == "jit" else node.job(name)
             print(
-                f"{name}: {'FAILED: ' * (not job['ok'])}{job.get('detail') or job['error']}",
+                f"{name}: {'' if job['ok'] else 'FAILED: '}{job.get('detail') or job['error']}",
                 flush=True,
             )
             jobs[name] = job

@@ -31,7 +31,9 @@ def verify(job: Job, wheel: OpenWheel, stack: Stack, image: Image | None = None)
 
 
 def _failure(outcome: Outcome) -> str:
-    where = filter(None, [outcome.instruction_set, outcome.device, "under qemu" * outcome.emulated])
+    where = [word for word in (outcome.instruction_set, outcome.device) if word]
+    if outcome.emulated:
+        where.append("under qemu")
     return f"{outcome.op} ({', '.join(where)}): {outcome.detail}"
 
 

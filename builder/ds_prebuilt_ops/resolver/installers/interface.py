@@ -28,3 +28,11 @@ class Installer(Protocol):
 
     def index_variables(self, url: str) -> dict[str, str]:
         """Name an index through variables. On a command line, others could read its password."""
+
+    def flags_to_add(self, page: str) -> list[str]:
+        """Return the flags with which a project adds a package from this page of an index."""
+        return []
+
+    def index_to_name(self, page: str) -> str | None:
+        """Return the index that has this page, if ``command`` would not ask it by itself."""
+        return None

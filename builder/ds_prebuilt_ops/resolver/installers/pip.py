@@ -12,10 +12,10 @@ from pathlib import Path
 
 from ...errors import PrebuiltOpsError, UsageError
 from ..simple import Client
-from .interface import Settings
+from .interface import Installer, Settings
 
 
-class Pip:
+class Pip(Installer):
     name = "pip"
 
     def __init__(self, installed_in: Path, prefix: str = sys.prefix) -> None:
@@ -53,12 +53,9 @@ class Pip:
                 raise PrebuiltOpsError("Neither pip nor uv is installed. Put one of them on PATH.")
             program = [outside, "--python", sys.executable]
         for_user = site.ENABLE_USER_SITE and self._installed_in == Path(site.getusersitepackages())
-        flags = [
-            "--no-deps",
-            "--force-reinstall",
-            "--only-binary=:all:",
-            *["--user"] * bool(for_user),
-        ]
+        flags = ["--no-deps", "--force-reinstall", "--only-binary=:all:"]
+        if for_user:
+            flags.append("--user")
         return [*program, "install", *flags]
 
     def index_variables(self, url: str) -> dict[str, str]:

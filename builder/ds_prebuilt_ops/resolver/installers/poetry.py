@@ -33,6 +33,15 @@ class Poetry(Pip):
         pips = super().settings()
         return replace(pips, indexes=[*map(self.url_with_login, self.sources), *pips.indexes])
 
+    def flags_to_add(self, page: str) -> list[str]:
+        source = self.source_of(page)
+        return [f"--source={source}"] if source else []
+
+    def index_to_name(self, page: str) -> str | None:
+        """pip does not know Poetry's sources."""
+        source = self.source_of(page)
+        return self.url_with_login(source) if source else None
+
     def url_with_login(self, source: str) -> str:
         """Two sources on one host may have different logins."""
         parts, login = urlsplit(self.sources[source]), next(_logins(source), None)

@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 from ...spec.names import LOADER
 from ..simple import Client
 from . import toml
-from .interface import Settings
+from .interface import Installer, Settings
 
 
-class Uv:
+class Uv(Installer):
     name = "uv"
 
     def __init__(self, program: str) -> None:
