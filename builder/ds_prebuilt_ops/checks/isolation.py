@@ -6,6 +6,7 @@ Forking also spares each check an import of torch, which takes a minute under an
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import os
 import select
@@ -19,22 +20,28 @@ class CannotRunError(Exception):
     """The op loaded, but this node cannot run it."""
 
 
-def isolated(check: Callable[[], str]) -> tuple[str, str]:
-    """Return the status that ``check`` returns, or ``loaded`` or ``failed`` with the reason."""
-    reader, writer = os.pipe()
+def isolated(check: Callable[[], str], probe: ctypes.CDLL | None = None) -> tuple[str, str]:
+    """Return the status that ``check`` returns, or ``loaded`` or ``failed`` with the reason.
+
+    With a wheel's ``probe``, the reason for a crash names the library that it was in.
+    """
+    (reader, writer), (crash_reader, crash_writer) = os.pipe(), os.pipe()
     child = os.fork()
     if child == 0:
         try:
             os.setpgid(0, 0)
             os.dup2(2, 1)  # Ops print, and stdout is for results.
+            if probe and hasattr(probe, "ds_prebuilt_ops_report_crashes"):  # Older ones lack it.
+                probe.ds_prebuilt_ops_report_crashes(crash_writer)
             os.write(writer, json.dumps(_outcome(check)).encode())
         finally:
             os._exit(0)
     os.close(writer)
     try:
-        return _wait(child, reader)
+        return _wait(child, reader, crash_reader)
     finally:
-        os.close(reader)
+        for descriptor in (reader, crash_reader, crash_writer):
+            os.close(descriptor)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child, signal.SIGKILL)
 
@@ -48,7 +55,7 @@ def _outcome(check: Callable[[], str]) -> tuple[str, str]:
         return "failed", (str(error) or type(error).__name__)[:2000]
 
 
-def _wait(child: int, reader: int) -> tuple[str, str]:
+def _wait(child: int, reader: int, crash_reader: int) -> tuple[str, str]:
     # A process that the check started may hold the pipe open after the check has crashed.
     for _ in range(_TIMEOUT_SECONDS * 20):
         ready = select.select([reader], [], [], 0.05)[0]
@@ -61,9 +68,12 @@ def _wait(child: int, reader: int) -> tuple[str, str]:
         if answer:
             outcome, detail = json.loads(answer)
             return outcome, detail
-        code = os.waitstatus_to_exitcode(status)
-        return (
-            "failed",
-            f"crashed: {signal.strsignal(-code) if code < 0 else f'exit status {code}'}",
-        )
+        return "failed", _crash(os.waitstatus_to_exitcode(status), crash_reader)
     return "failed", f"no answer within {_TIMEOUT_SECONDS} s"
+
+
+def _crash(code: int, reader: int) -> str:
+    text = f"crashed: {signal.strsignal(-code) if code < 0 else f'exit status {code}'}"
+    if select.select([reader], [], [], 0)[0]:
+        text += f", in {os.path.basename(os.fsdecode(os.read(reader, 1 << 16)))}"
+    return text

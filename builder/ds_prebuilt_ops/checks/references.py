@@ -16,6 +16,15 @@ Step = Callable[[int, Any, Any, Any, Any], object]
 """Takes the step number, the parameter, its gradient and two states, and updates in place."""
 
 
+def settle_dispatch() -> None:
+    """Make MKL, which computes torch's sqrt, choose its code for this CPU while one thread runs.
+
+    It stores an interim value on the way, with no lock. A second thread that reads it takes
+    the code for a newer CPU, and ends the process with an illegal instruction.
+    """
+    torch.ones(1).sqrt()
+
+
 def expect_close(what: str, got: Any, wanted: Any, rtol: float, atol: float) -> None:
     got = got.cpu().float()
     if got.shape != wanted.shape or not torch.allclose(got, wanted, rtol=rtol, atol=atol):

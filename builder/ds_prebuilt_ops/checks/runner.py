@@ -20,7 +20,7 @@ from ..loading.installed import InstalledWheel
 from ..patches import torch_settings
 from ..spec.environment import package_folder
 from ..spec.manifest import Op
-from . import inference, memory, optimizers, quantizers
+from . import inference, memory, optimizers, quantizers, references
 from .isolation import CannotRunError, isolated
 
 _REFERENCES: dict[str, Callable[[Any, str], None]] = {
@@ -57,13 +57,15 @@ class Result:
 def run(wheel: InstalledWheel, *, best_only: bool = False) -> Iterator[Result]:
     """With ``best_only``, check only the CPU code that the loader would pick here."""
     torch_settings.supply_user_name()  # torch's own optimizers are the references.
+    references.settle_dispatch()
     for op in wheel.manifest.ops:
         device = "gpu" if _takes_gpu_tensors(op) else "cpu"
         for instruction_set in op.files:
             if best_only and (op.gpu_arch or instruction_set != wheel.best_instruction_set(op)):
                 continue
             if instruction_set in wheel.runnable:
-                status, detail = isolated(functools.partial(_check, wheel, op, instruction_set))
+                check = functools.partial(_check, wheel, op, instruction_set)
+                status, detail = isolated(check, wheel.probe)
             else:
                 status, detail = "skipped", f"this CPU lacks {instruction_set}"
             yield Result(op.name, op.builder, instruction_set, device, status, detail)
@@ -72,7 +74,8 @@ def run(wheel: InstalledWheel, *, best_only: bool = False) -> Iterator[Result]:
 def run_through_deepspeed(wheel: InstalledWheel) -> Iterator[Result]:
     """Check that DeepSpeed's own builders, on each accelerator, reach the wheel's files."""
     for accelerator in sorted({name for op in wheel.manifest.ops for name in op.accelerators}):
-        status, detail = isolated(functools.partial(_load_with_builders, wheel, accelerator))
+        check = functools.partial(_load_with_builders, wheel, accelerator)
+        status, detail = isolated(check, wheel.probe)
         yield Result("(DeepSpeed's builders)", "", "", accelerator, status, detail)
 
 
@@ -85,7 +88,7 @@ def run_triton(wheel: InstalledWheel) -> Iterator[Result]:
         status, detail = "skipped", f"it needs a C compiler, for {' and '.join(in_c)}"
     else:
         with tempfile.TemporaryDirectory() as cache:
-            status, detail = isolated(functools.partial(_launch_kernel, cache))
+            status, detail = isolated(functools.partial(_launch_kernel, cache), wheel.probe)
     yield Result("(a Triton kernel)", "", "", "gpu", status.replace("loaded", "skipped"), detail)
 
 

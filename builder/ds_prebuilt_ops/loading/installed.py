@@ -25,17 +25,20 @@ class InstalledWheel:
     manifest: Manifest
 
     @cached_property
+    def probe(self) -> ctypes.CDLL:
+        try:
+            return ctypes.CDLL(str(self._checked(self.manifest.cpu_probe)))
+        except OSError as error:
+            raise _damaged(error) from error
+
+    @cached_property
     def runnable(self) -> list[str]:
         """The wheel's instruction sets that this CPU can run, from the lowest to the highest.
 
         The probe asks the processor itself. /proc/cpuinfo describes the host under an emulator.
         """
-        try:
-            probe = ctypes.CDLL(str(self._checked(self.manifest.cpu_probe)))
-        except OSError as error:
-            raise _damaged(error) from error
         names = self.manifest.instruction_sets
-        return [name for name in names if probe.ds_prebuilt_ops_cpu_runs(name.encode())]
+        return [name for name in names if self.probe.ds_prebuilt_ops_cpu_runs(name.encode())]
 
     def best_instruction_set(self, op: Op) -> str | None:
         return next((name for name in reversed(self.runnable) if name in op.files), None)
