@@ -11,7 +11,7 @@ from ..loading import sources, startup
 from ..loading.installed import InstalledWheel
 from ..resolver.rank import describe
 from ..spec import project
-from ..spec.environment import Environment, builders_fingerprint
+from ..spec.environment import Environment
 from ..spec.names import BUILD_COMMAND, LOADER
 from ..spec.project import repair_command
 from .finding import Finding
@@ -94,19 +94,14 @@ def files(wheel: InstalledWheel) -> Finding:
 
 
 def op_sources(wheel: InstalledWheel, here: Environment) -> Iterator[Finding]:
-    refused: dict[str, list[str]] = {}
-    for op in wheel.manifest.ops:
-        if changed := sources.changed_file(op, here.deepspeed):
-            refused.setdefault(str(changed), []).append(op.name)
-    for path, names in refused.items():
-        text = f"{', '.join(dict.fromkeys(names))} will be refused: {path} differs from the wheel's"
+    for path, names in sources.refused_ops(wheel.manifest, here.deepspeed).items():
+        text = f"{', '.join(dict.fromkeys(names))} will be refused: {path} is new or changed"
         yield Finding("sources", "problem", text, BUILD_COMMAND)
-    wanted, folder = wheel.manifest.builders_fingerprint, here.deepspeed and here.deepspeed.folder
-    if wanted and folder and builders_fingerprint(folder / "ops/op_builder") != wanted:
+    if sources.has_other_builders(wheel.manifest, here.deepspeed):
         text = (
             "this DeepSpeed's op_builder was changed, and the wheel has the unchanged one's flags"
         )
-        yield Finding("sources", "note", text)
+        yield Finding("sources", "note", text, BUILD_COMMAND)
 
 
 def ops(wheel: InstalledWheel) -> Iterator[Finding]:

@@ -70,7 +70,8 @@ def load(name: str, builder: str) -> ModuleType:
 
 
 def _check_sources(op: Op) -> None:
-    if changed := sources.changed_file(op, _environment().deepspeed):
+    target = fitting_wheel().manifest.target
+    if changed := sources.changed_file(op, target, _environment().deepspeed):
         raise OpUnavailableError(
             f"{changed} is not the file that the wheel's {op.name} was compiled from, so that "
             f"would compute something else. Build it from your sources: {BUILD_COMMAND}"

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from dataclasses import replace
 from pathlib import Path
 
-from ..spec.environment import DeepSpeed, Environment
-from ..spec.fit import Difference, differences
+from ..spec.environment import DeepSpeed, Environment, builders_fingerprint
+from ..spec.fit import Difference, Target, differences
 from ..spec.manifest import Manifest, Op
 
 
@@ -21,12 +22,42 @@ def wheel_differences(manifest: Manifest, environment: Environment) -> list[Diff
     return differences(replace(manifest.target, deepspeed_is_release=False), environment)
 
 
-def changed_file(op: Op, deepspeed: DeepSpeed | None) -> Path | None:
-    if deepspeed and deepspeed.folder:
-        for name, sha256 in op.sources.items():
-            if not has_hash(deepspeed.folder / name, sha256):
-                return deepspeed.folder / name
+def changed_file(op: Op, target: Target, deepspeed: DeepSpeed | None) -> Path | None:
+    """Return a source that was edited or removed, or a new header that a compiler would read."""
+    if deepspeed is None or deepspeed.folder is None:
+        return None
+    for name, sha256 in op.sources.items():
+        if not has_hash(deepspeed.folder / name, sha256):
+            return deepspeed.folder / name
+    for name in _namesakes(op) if op.absent is None else op.absent:
+        if not os.path.isfile(f"{deepspeed.folder}/{name}"):
+            continue
+        # A namesake may have been there all along, and then the sources as a whole are the same.
+        if op.absent is not None or deepspeed.fingerprint != target.deepspeed_fingerprint:
+            return deepspeed.folder / name
     return None
+
+
+def refused_ops(manifest: Manifest, deepspeed: DeepSpeed | None) -> dict[Path, list[str]]:
+    """Name the ops that will not load, by the file that is the reason."""
+    refused: dict[Path, list[str]] = {}
+    for op in manifest.ops:
+        if changed := changed_file(op, manifest.target, deepspeed):
+            refused.setdefault(changed, []).append(op.name)
+    return refused
+
+
+def _namesakes(op: Op) -> list[str]:
+    """An older wheel lists no absent paths. Take each header's name in each of its folders."""
+    folders = {os.path.dirname(name) for name in op.sources}
+    headers = {os.path.basename(name) for name in op.sources if not name.endswith((".cpp", ".cu"))}
+    return sorted({f"{folder}/{name}" for folder in folders for name in headers} - set(op.sources))
+
+
+def has_other_builders(manifest: Manifest, deepspeed: DeepSpeed | None) -> bool:
+    """Whether DeepSpeed's builders, which choose the flags, differ from those of the wheel."""
+    wanted, folder = manifest.builders_fingerprint, deepspeed and deepspeed.folder
+    return bool(wanted and folder and builders_fingerprint(folder / "ops/op_builder") != wanted)
 
 
 def has_hash(path: Path, sha256: str) -> bool:

@@ -23,6 +23,7 @@ INFERENCE_SOURCES = "inference/v2"
 TRITON_HELPER_SOURCE = "backends/nvidia/driver.c"
 """In Triton's package."""
 
+_END_BYTES = 1 << 16
 _OP_SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
 
 
@@ -48,11 +49,43 @@ class Torch:
         version = re.fullmatch(r"\d+\.\d+\.\d+(\+(?:cpu|cu\d+))?", self.version)
         if version is None or self.folder is None:  # Of a described torch, no more is known.
             return version is not None
-        return bool(version[1] and re.fullmatch("[0-9a-f]{40}", self.git_version or ""))
+        has_commit = re.fullmatch("[0-9a-f]{40}", self.git_version or "")
+        return bool(version[1] and has_commit and not self.is_source_build)
+
+    @cached_property
+    def is_source_build(self) -> bool:
+        """Such a torch can have a release's version and commit.
+
+        But it takes OpenMP from the system, and is a plain Linux wheel or lies in its checkout.
+        """
+        if self.folder is None:
+            return False
+        site = self.folder.parent
+        if any("omp" in name for name in _names(self.folder / "lib") + _names(site / "torch.libs")):
+            return False
+        tags = "".join(map(text_of, site.glob("torch-*.dist-info/WHEEL")))
+        return "-linux_" in tags or (site / "aten").is_dir()
+
+    @cached_property
+    def libraries(self) -> str | None:
+        """A hash of the size and both ends of each library, which hold its build ID and symbols.
+
+        Every job on a private torch asks for it, and reading them whole would take seconds.
+        """
+        if self.folder is None:
+            return None
+        digest = hashlib.sha256()
+        for path in torch_libraries(self.folder):
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                size = path.stat().st_size
+                digest.update(f"{path.name} {size}".encode() + file.read(_END_BYTES))
+                file.seek(max(size - _END_BYTES, 0))
+                digest.update(file.read())
+        return digest.hexdigest()[:12]
 
     @cached_property
     def fingerprint(self) -> str | None:
-        """A hash that tells two builds of one commit apart."""
+        """The hash in the name of a wheel for a private torch. ``libraries`` tells more."""
         if self.folder is None:
             return None
         return _hash_files(self.folder, ["version.py", "lib/libc10.so"])
@@ -126,6 +159,12 @@ def read_torch(folder: Path) -> Torch:
     )
 
 
+def torch_libraries(folder: Path) -> list[Path]:
+    """Return those that ops link against."""
+    names = sorted(_names(folder / "lib"))
+    return [folder / "lib" / name for name in names if name.startswith(("libtorch", "libc10"))]
+
+
 def torch_architectures(folder: Path) -> list[str]:
     """Find the text that ``torch.cuda.get_arch_list()`` returns, without importing torch."""
     try:
@@ -196,6 +235,13 @@ def text_of(path: Path) -> str:
         return path.read_text(encoding="utf-8", errors="replace")
     except OSError:
         return ""
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
 
 
 def _glibc() -> str | None:

@@ -25,6 +25,8 @@ class Target:
     """Set when only that exact build of torch will do."""
     deepspeed_fingerprint: str | None = None
     deepspeed_is_release: bool = True
+    torch_libraries: str | None = None
+    """As ``Torch.libraries``. It is compared where torch is a private build."""
 
     @property
     def flavour(self) -> Flavour:
@@ -75,11 +77,15 @@ def _torch_differences(target: Target, torch: Torch) -> list[Difference]:
         ("torch", target.torch, public(torch.version)),
         ("torch's flavour", target.flavour.label, torch.flavour.label),
     )
+    # PyTorch's own wheels of one release may differ between its index and PyPI.
+    is_private = target.torch_fingerprint or torch.is_source_build
+    libraries = target.torch_libraries if is_private else None
     # The finer differences follow from those above, and would only add noise to them.
     return found or _unequal(
         ("torch's commit", _short(target.torch_git_version), _short(torch.git_version)),
         ("torch's C++ ABI", _abi(target.cxx11_abi), _abi(torch.cxx11_abi)),
         _fingerprints("torch's build", target.torch_fingerprint, torch),
+        ("the hash of torch's libraries", libraries, libraries and torch.libraries),
     )
 
 

@@ -38,6 +38,8 @@ class Op:
     """Set when it was built without the CUDA code that it needs in a job with a GPU."""
     sources: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each file that it was compiled from, by its path in DeepSpeed's package."""
+    absent: list[str] | None = None
+    """The paths there at which the compiler looked for a header, and found none."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ def _check(manifest: Manifest) -> None:
     ):
         if not word or word[0] == "." or word.strip(f"{string.ascii_letters}{string.digits}_."):
             raise ValueError(f"{word!r} is not a version or a name")
-    sources = (path for op in manifest.ops for path in op.sources)
+    sources = (path for op in manifest.ops for path in (*op.sources, *(op.absent or ())))
     for path in (*manifest.files, *manifest.hashes, *sources):
         if leaves_its_folder(path):
             raise ValueError(f"{path} is outside the wheel")

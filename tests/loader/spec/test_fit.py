@@ -122,3 +122,32 @@ def test_a_manifest_may_gain_fields_but_a_newer_or_damaged_one_is_refused(tmp_pa
     for damaged in (text[:100], b"[]", json.dumps({**data, "ops": [{}]})):
         with pytest.raises(ManifestError, match="damaged"):
             Manifest.loads(damaged)
+
+
+def test_a_private_torch_is_told_by_its_large_libraries_too(installed, tmp_path):
+    installed()
+    library = tmp_path / "torch/lib/libtorch_cpu.so"
+    library.write_bytes(b"build 1" + bytes(1 << 20))
+    torch = installed().torch
+    older = target(torch_fingerprint=torch.fingerprint)
+    private = replace(older, torch_libraries=torch.libraries)
+    assert what_differs(private, installed()) == []
+    library.write_bytes(b"build 2" + bytes(1 << 20))
+    assert what_differs(private, installed()) == ["the hash of torch's libraries"]
+    assert what_differs(older, installed()) == []
+
+
+def test_a_source_build_at_a_releases_commit_is_not_that_release(installed, tmp_path):
+    def built_here():
+        installed()
+        (tmp_path / "torch-2.13.0+cpu.dist-info/WHEEL").write_text("Tag: cp311-cp311-linux_x86_64")
+        return environment.with_packages(tmp_path / "torch", None, sys.executable)
+
+    released = target(torch_libraries="of the release")
+    assert installed().torch.is_release
+    assert what_differs(released, installed()) == []
+    assert not built_here().torch.is_release
+    assert what_differs(released, built_here()) == ["the hash of torch's libraries"]
+    # PyTorch's own index had that tag too, on wheels that bring their OpenMP.
+    (tmp_path / "torch/lib/libgomp-a34b3233.so.1").touch()
+    assert built_here().torch.is_release
