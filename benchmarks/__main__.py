@@ -3,7 +3,7 @@
     python -m benchmarks [SUITE...]
 
 With no name it runs all, which takes two hours on 2 cores. Keep the machine idle.
-Downloads come from the factory's cache; its compiled objects are not used. Exits 1 on a miss.
+Downloads come from the factory's cache. Exits 1 on a miss.
 """
 
 from __future__ import annotations
@@ -17,13 +17,8 @@ from . import cost, factory, training
 from .bench import Bench
 
 SUITES = {
-    "cpu": factory.cpu,
-    "patch": factory.patch,
+    "cpu": cost.cold_cpu,
     "every-gpu": cost.every_gpu,
-    "one-gpu": cost.one_gpu,
-    "one-gpu-old": cost.one_gpu_old,
-    "old-kernels": cost.old_kernels,
-    "releases": cost.releases,
     "idle": factory.idle,
     "training": training.measure,
 }

@@ -9,40 +9,39 @@ from pathlib import Path
 import ninja
 
 from opfactory.cell import Cell
+from opfactory.job import Job
 from opfactory.provision import inputs, toolchain
 from opfactory.provision.stack import Stack
 from opfactory.recipes import matches
 from opfactory.system.process import bare_environment
 
-from .bench import Bench, timed
+from .bench import Bench
 
 
-def variables(bench: Bench, cell: Cell, stack: Stack) -> dict[str, str]:
+def variables(job: Job, cell: Cell, stack: Stack, home: Path) -> dict[str, str]:
     """Return an environment in which DeepSpeed's setup.py and its JIT can compile."""
-    job = bench.job
     specs = inputs.toolchain_specs(job.recipes, cell, stack.source.version)
     prefixes = {
         role: found.path
         for role, found in toolchain.install(job, specs, cell.arch).prefixes.items()
     }
-    tools = bench.new_folder()
-    (tools / "ninja").symlink_to(Path(ninja.BIN_DIR, "ninja"))
-    found = bare_environment(bench.new_folder(), tools, prefixes["gcc"] / "bin", os.defpath) | {
+    (home / "ninja").symlink_to(Path(ninja.BIN_DIR, "ninja"))
+    found = bare_environment(home, home, prefixes["gcc"] / "bin", os.defpath) | {
         "CC": f"{toolchain.triple(cell.arch)}-gcc",
         "CXX": f"{toolchain.triple(cell.arch)}-g++",
         "DS_ACCELERATOR": "cpu" if cell.cuda == "cpu" else "cuda",
         "LD_RUN_PATH": str(prefixes["gcc"] / "lib"),  # The system's libstdc++ may be too old.
         "MAX_JOBS": str(len(os.sched_getaffinity(0))),
     }
-    homes = [prefixes["libraries"]] if "libraries" in prefixes else []
+    roots = [prefixes["libraries"]] if "libraries" in prefixes else []
     if "cuda" in prefixes:
         target = job.recipes.toolchain.machines[cell.arch].cuda_target
-        homes.append(prefixes["cuda"] / "targets" / target)
+        roots.append(prefixes["cuda"] / "targets" / target)
         found["CUDA_HOME"] = str(prefixes["cuda"])
         found["TORCH_CUDA_ARCH_LIST"] = ";".join(cell.gpu_arch)
-    headers = [*(home / "include" for home in homes), *stack.cuda_headers]
-    headers += [home / "include/cccl" for home in homes]
-    libraries = os.pathsep.join(str(home / "lib") for home in homes)
+    headers = [*(root / "include" for root in roots), *stack.cuda_headers]
+    headers += [root / "include/cccl" for root in roots]
+    libraries = os.pathsep.join(str(root / "lib") for root in roots)
     return found | {
         "CPATH": os.pathsep.join(map(str, headers)),
         "LIBRARY_PATH": libraries,
@@ -50,17 +49,17 @@ def variables(bench: Bench, cell: Cell, stack: Stack) -> dict[str, str]:
     }
 
 
-def setup_py(bench: Bench, cell: Cell, stack: Stack, **more: str) -> tuple[Path, float]:
-    """Return its wheel, and how long that took."""
+def setup_py(bench: Bench, cell: Cell, stack: Stack) -> Path:
+    """Return its wheel."""
     bench.say("DeepSpeed's own setup.py")
     source = bench.new_folder() / "source"
     stack.source.copy_to(source)
-    env = variables(bench, cell, stack) | {
+    env = variables(bench.job, cell, stack, bench.new_folder()) | {
         bench.job.recipes.ops.ops[op].flag: "1" for op in cell.ops
     }
-    env |= {"DS_ENABLE_NINJA": "1", "PYTHONPATH": str(stack.torch.parent), **more}
+    env |= {"DS_ENABLE_NINJA": "1", "PYTHONPATH": str(stack.torch.parent)}
     command = [str(stack.python), "setup.py", "bdist_wheel"]
-    _, seconds = timed(lambda: bench.job.log.run("setup.py", command, env=env, cwd=source))
+    bench.job.log.run("setup.py", command, env=env, cwd=source)
     wheel = next(source.glob("dist/*.whl"))
     with zipfile.ZipFile(wheel) as archive:
         built = [name for name in archive.namelist() if name.endswith(".so")]
@@ -70,4 +69,4 @@ def setup_py(bench: Bench, cell: Cell, stack: Stack, **more: str) -> tuple[Path,
     wanted = sum(matches(stack.source.version, found) for found in ranges if found)
     if len(built) != wanted:
         raise SystemExit(f"DeepSpeed's setup.py built {len(built)} of {wanted} ops: {built}")
-    return wheel, seconds
+    return wheel

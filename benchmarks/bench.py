@@ -1,4 +1,4 @@
-"""What the suites share: a factory with no compiled objects, and a row of the report."""
+"""What the suites share: a factory, and a row of the report."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from opfactory import matrix, pipeline, recipes
 from opfactory.backends import HostBackend
-from opfactory.cache import OBJECTS, Cache
+from opfactory.cache import Cache
 from opfactory.cell import Cell
 from opfactory.job import Job
 from opfactory.provision.stack import Stack
@@ -40,27 +40,10 @@ class Row:
         return f"{self.what:<44}{self.figure:<48}{verdict}".rstrip()
 
 
-@dataclass(frozen=True)
-class _OwnObjects(Cache):
-    objects: Path
-
-    def folder(self, *names: str) -> Path:
-        return self.objects if names == (OBJECTS,) else super().folder(*names)
-
-
-@dataclass(frozen=True)
-class Built:
-    wheel: Path
-    seconds: float
-    compiled: list[str]
-    reused: list[str]
-
-
 @dataclass
 class Bench:
     job: Job
     folder: Path
-    steps: list[str] = field(default_factory=list)
 
     @classmethod
     @contextlib.contextmanager
@@ -69,18 +52,13 @@ class Bench:
         with cache.scratch() as folder:
             bench = cls(Job.start("benchmark", recipes.load(), cache, print), folder)
             bench.job = replace(bench.job, progress=bench.say)
-            bench.forget_objects()
             yield bench
 
     def say(self, message: str) -> None:
-        self.steps.append(message)
         print(f"  {time.strftime('%X')}  {message}", file=sys.stderr, flush=True)
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
-
-    def forget_objects(self) -> None:
-        self.job = replace(self.job, cache=_OwnObjects(self.job.cache.root, self.new_folder()))
 
     def matrix(self, **keys: object) -> tuple[Path, list[Cell]]:
         path, data = self.new_folder() / "matrix.yaml", self.job.recipes
@@ -91,18 +69,8 @@ class Bench:
         (cell,) = self.matrix(**keys)[1]
         return cell, pipeline.fetch_cell(self.job, cell, HostBackend())
 
-    def build(self, cell: Cell, stack: Stack) -> Built:
-        """From asking DeepSpeed's builders to an audited wheel."""
-        self.steps.clear()
-        folder = self.new_folder()
-        wheel, seconds = timed(
-            lambda: pipeline.make_wheel(self.job, cell, stack, HostBackend(), folder)
-        )
-        compiled, reused = (
-            [step.partition(verb)[2] for step in self.steps if verb in step]
-            for verb in ("] compiled ", "] reused ")
-        )
-        return Built(wheel, seconds, compiled, reused)
+    def build(self, cell: Cell, stack: Stack) -> Path:
+        return pipeline.make_wheel(self.job, cell, stack, HostBackend(), self.new_folder())
 
 
 def timed(work: Callable[[], _T]) -> tuple[_T, float]:

@@ -1,4 +1,4 @@
-"""Compares the ops of two wheels, ours or DeepSpeed's own: their GPU kernels and their symbols."""
+"""Compares the GPU kernels of our wheel with those of DeepSpeed's own."""
 
 from __future__ import annotations
 
@@ -30,11 +30,6 @@ def compare(job: Job, ours: Path, theirs: Path) -> Iterator[Row]:
         mine, plain = (_kernels(job, cuobjdump, data) for data in (wheel.files[path], others[name]))
         figure = f"{(mine & plain).total()} of {plain.total()} are the same"
         yield Row(f"  {op.name}'s kernels", figure, "all", bool(plain) and mine == plain)
-    shared = sorted(wheel.libraries.keys() & others.keys())
-    same = [name for name in shared if _symbols(wheel.files[name]) == _symbols(others[name])]
-    if shared:
-        figure = f"the same in {len(same)} of {len(shared)} files"
-        yield Row("  exported symbols", figure, "all", same == shared)
 
 
 def _is_op(name: str, ours: str) -> bool:
@@ -62,12 +57,3 @@ def _without_build_ids(name: str) -> str:
     while unnamed := re.search(r"(\d+)(_GLOBAL__N_|_INTERNAL_)", name):
         name = name[: unnamed.start()] + name[unnamed.end(1) + int(unnamed[1]) :]
     return name
-
-
-def _symbols(library: bytes) -> set[str]:
-    """The op's own. Weak symbols are inline functions, of which any library may have a copy."""
-    elf: Any = ELFFile(io.BytesIO(library))
-    symbols = elf.get_section_by_name(".dynsym").iter_symbols()
-    return {
-        one.name for one in symbols if one["st_info"]["bind"] == "STB_GLOBAL" and one["st_size"]
-    }

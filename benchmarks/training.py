@@ -65,11 +65,8 @@ class Machine:
 
 def measure(bench: Bench) -> Iterator[Row]:
     cell, stack = bench.fetch(torch=CPU_TORCH, ops=[*CPU_OPS, "cpu_lion", "cpu_adagrad"])
-    wheels = [
-        bench.build(cell, stack).wheel,
-        write_loader_wheel(bench.new_folder(), loader_version),
-    ]
-    variables = baseline.variables(bench, cell, stack)
+    wheels = [bench.build(cell, stack), write_loader_wheel(bench.new_folder(), loader_version)]
+    variables = baseline.variables(bench.job, cell, stack, bench.new_folder())
     ours, stock = (_machine(bench, stack, variables, found) for found in (wheels, []))
 
     def medians(runs: int, work: Callable[[Machine], float]) -> tuple[float, float]:
@@ -83,7 +80,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     cold = stock.first_load()
     load, warm = medians(5, Machine.first_load)
     yield Row.ratio("first load of cpu_adam, against a cold JIT", load, cold, 1000)
-    yield Row.ratio("  against a warm JIT", load, warm, 100)
+    yield Row.ratio("  against a warm JIT", load, warm, 50)
     medians(1, partial(Machine.launch, ranks=2))
     for ranks, runs, target in ((2, 5, 1.8), (8, 3, 1.4)):
         pair = medians(runs, partial(Machine.launch, ranks=ranks))

@@ -13,8 +13,7 @@
 #   wheels            The same, from PyPI. Its builder can import them.
 #   gpu_arch          The only GPU architectures that the op works on.
 #   instruction_sets  The only ones that the op works on.
-#   merge             Compile its C++ files as one. Read them first: no macro or overload of one
-#                     may change what the next one means. Forks are never merged.
+#   merge             Has no effect.
 #   unavailable       Why the factory cannot build it. Sets leave such an op out.
 format: 1
 fixes:
@@ -44,6 +43,7 @@ fixes:
     deepspeed: ">=0.19.5"
     needs: [pin_memory]
 
+  # Published cells count this among their inputs, so without it they would need a new revision.
   - ops: [async_io, gds, pin_memory]
     deepspeed: ">=0.18"
     merge: true

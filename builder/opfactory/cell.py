@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .ds_prebuilt_ops.spec.fit import Target
 from .ds_prebuilt_ops.spec.flavour import Flavour
 from .ds_prebuilt_ops.spec.names import MACHINE_NAMES
 from .ds_prebuilt_ops.spec.urls import redact
+from .existing import Existing
 
 AXES = ("deepspeed", "python", "torch", "cuda", "arch")
 PYPI = "pypi"
@@ -44,7 +45,7 @@ class GitRevision:
 
 @dataclass(frozen=True)
 class Installed:
-    """The DeepSpeed of the environment that ``--for-env`` names."""
+    """The DeepSpeed of the environment that has the cell's torch."""
 
     version: str
 
@@ -53,6 +54,23 @@ class Installed:
 
 
 Origin = Release | Checkout | GitRevision | Installed
+
+
+@dataclass(frozen=True)
+class DownloadedTorch:
+    """PyTorch's release of the cell's version and flavour."""
+
+
+@dataclass(frozen=True)
+class InstalledTorch:
+    """The torch of an environment."""
+
+    environment: Existing = field(compare=False)
+    is_private: bool
+    """Whether the wheel fits only this very build of torch."""
+
+
+TorchOrigin = DownloadedTorch | InstalledTorch
 
 
 @dataclass(frozen=True)
@@ -81,7 +99,8 @@ class Cell:
     """Set by `all`: the cell also gets what DeepSpeed's builders offer and the recipes lack."""
     pending: Request | None = None
     """Set while the recipes lack its torch. Until that wheel is read, ``cuda`` may be ``pypi``,
-    and ``gpu_arch`` may hold ``auto``."""
+    and ``gpu_arch`` may hold ``auto``. A blueprint's cell is past that."""
+    torch_origin: TorchOrigin = DownloadedTorch()
 
     @property
     def flavour(self) -> Flavour:

@@ -22,6 +22,8 @@ class Job:
     offline: bool = False
     turns: Path | None = None
     """The folder through which the cells of one run take turns at compiling."""
+    plain: bool = False
+    """Take no shortcut, and reuse no object and no result of a check."""
 
     @classmethod
     def start(

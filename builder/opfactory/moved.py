@@ -15,6 +15,7 @@ MOVED = {
     "manylinux": ["backends.audit", "ds_prebuilt_ops.spec.filenames"],
     "policy": ["project.policy"],
     "process": ["system.process"],
+    "project.shortcuts": ["project.lean", "project.sharing", "retired"],
     "record": ["index.record"],
     "resources": ["system.resources"],
     "runtime": ["ds_prebuilt_ops"],

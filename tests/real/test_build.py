@@ -1,8 +1,8 @@
 import json
-import os
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -97,8 +97,10 @@ def test_a_failed_cell_shows_the_error_and_the_others_go_on(quick, fork, tmp_pat
     result = quick.run("build", *flags, status=1)
     assert "fatal error: no_such_header.h" in result.stderr
     assert "Traceback" not in result.stderr
-    with open(re.search(r"Log: (.*)", result.stderr)[1]) as log:
-        assert "no_such_header.h" in log.read()
+    log = Path(re.search(r"Log: (.*)", result.stderr)[1])
+    (fork / "csrc").rename(fork / "elsewhere")  # So that the next try fails sooner, and otherwise.
+    assert str(log) not in quick.run("build", *flags, status=1).stderr
+    assert "no_such_header.h" in log.read_text()
     assert "1 of 2 cells failed" in result.stderr
     assert f"up to date: {quick.wheel.name}" in result.stdout
     assert len(list(out.glob("packages/ds_prebuilt_ops_bin-*.whl"))) == 1
@@ -107,7 +109,7 @@ def test_a_failed_cell_shows_the_error_and_the_others_go_on(quick, fork, tmp_pat
 def test_after_fetch_a_build_needs_no_network(quick, no_qemu):
     assert "toolchains/gcc" in (quick.folder / "matrix.lock").read_text()
     assert "fetched: " in quick.run("fetch", *real.QUICK[1:]).stdout
-    no_network = [tools.need("unshare"), "--net", *["--map-root-user"] * bool(os.geteuid())]
+    no_network = [tools.need("unshare"), "--net", *tools.AS_ROOT]
     command = [quick.factory, *real.QUICK, "--offline", "--out", "offline"]
     tools.run(*no_network, *command, cwd=quick.folder, env=no_qemu)
     assert real.wheel_in(quick.folder / "offline").files == OpenWheel.read(quick.wheel).files

@@ -86,7 +86,7 @@ def test_after_a_kill_the_next_run_completes(kills, reference, start, cache, tmp
 @pytest.mark.parametrize(("full", "size"), [("tmp", "8m"), ("index", "8k")])
 def test_a_full_disk(full, size, reference, folder, cache, no_qemu, tmp_path):
     mount = cache.root / "tmp" if full == "tmp" else tmp_path
-    own_mounts = [tools.need("unshare"), "--mount", *["--map-root-user"] * bool(os.geteuid())]
+    own_mounts = [tools.need("unshare"), "--mount", *tools.AS_ROOT]
     script = f'mount -t tmpfs -o size={size} small "$0" && exec "$@"'
     command = [*own_mounts, "sh", "-c", script, mount, *BUILD, "--out", tmp_path]
     result = tools.run(*command, cwd=folder, env=no_qemu, status=1)
@@ -110,7 +110,7 @@ def test_a_compiler_killed_for_memory(deaths, folder, job, reference, tmp_path, 
             real_one = launcher.resolve()
             launcher.unlink()
             launcher.write_text(
-                '#!/bin/sh\n[ -z "$CCACHE_PREFIX" ] || exit 1\n'
+                "#!/bin/sh\n"
                 f"for n in $(seq {deaths}); do mkdir '{tmp_path}'/$n && kill -9 $$; done\n"
                 f"exec '{real_one}' \"$@\"\n"
             )

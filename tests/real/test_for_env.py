@@ -23,4 +23,4 @@ def test_a_wheel_for_an_editable_fork_fits_only_that_fork(opfactory, job, fork, 
     assert "The fork's way" in shown
 
     kernel.write_text(kernel.read_text() + "// edited\n")
-    assert "the hash of DeepSpeed's op sources" in user.code(load, status=1).stderr
+    assert str(kernel.name) in user.code(load, status=1).stderr

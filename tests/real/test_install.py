@@ -1,10 +1,16 @@
 """`opfactory install`, for a user who has the quick cell's torch and DeepSpeed."""
 
+import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
-from support import real
+from opfactory import matrix
+from opfactory.cell import Installed, Release
+from opfactory.provision import existing
+from support import real, tiny
 
 OPS = ["--ops", "cpu_adam,shm_comm"]
 
@@ -21,7 +27,11 @@ def install(user, quick, no_qemu):
     user.pip("uninstall", "--yes", "ds-prebuilt-ops", "ds-prebuilt-ops-bin")
     before = user.versions()
     variables = {**no_qemu, "VIRTUAL_ENV": user.bin.parent, "CONDA_PREFIX": ""}
-    yield lambda *arguments, **options: quick.run("install", *arguments, env=variables, **options)
+
+    def run(*arguments, env=None, **options):
+        return quick.run("install", *arguments, env=variables | (env or {}), **options)
+
+    yield run
     assert before.items() <= user.versions().items()
     assert set(user.versions()) - set(before) <= {"ds-prebuilt-ops", "ds-prebuilt-ops-bin"}
 
@@ -55,3 +65,66 @@ def test_it_takes_the_teams_wheel_and_says_what_that_lacks(install, quick):
 )
 def test_an_op_that_cannot_be_had_is_refused_before_any_build(install, op, message):
     assert message in install("--ops", op, status=2).stderr
+
+
+def test_a_faulty_wheel_is_named_and_goes_on_loading_until_it_is_rebuilt(install, user, quick):
+    install("--index-url", (quick.folder / "dist/simple").as_uri())
+    path = user.site / "ds_prebuilt_ops_bin/manifest.json"
+    manifest = json.loads(path.read_text())
+    del manifest["inputs"]["factory"]
+    path.write_text(json.dumps(manifest))
+    kept = install(*OPS).stdout
+    assert kept.startswith("already installed")
+    assert re.search(
+        "faulty. cpu_adam: .*\nTo replace it, run: opfactory install --rebuild\n", kept
+    )
+    assert "/ds_prebuilt_ops_bin/" in user.load("CPUAdamBuilder")["CPUAdamBuilder"]["load"]
+
+    rebuilt = install(*OPS, "--rebuild").stdout
+    assert rebuilt.startswith("built and installed")
+    assert "faulty" not in rebuilt
+
+
+def test_a_change_to_the_recipes_or_to_a_builders_flags_is_built(opfactory, job, no_qemu, tmp_path):
+    fork = tiny.write_fork(job, tmp_path / "fork")
+    user = real.Trainer(tmp_path, job).pip("install", "deepspeed==0.20.3")
+    shutil.copytree(fork / "csrc/tiny", user.site / "deepspeed/ops/csrc/tiny")
+    builder = Path(
+        shutil.copy(
+            fork / "op_builder/cpu/fused_adam.py", user.site / "deepspeed/ops/op_builder/cpu"
+        )
+    )
+
+    def install():
+        variables = no_qemu | {"OPFACTORY_RECIPES": tmp_path}
+        said = opfactory("install", user.python, "--ops", "tiny", env=variables).stdout
+        return said, next(user.site.glob("ds_prebuilt_ops_bin/*/*/tiny_op.so")).read_bytes()
+
+    _, first = install()
+    (tmp_path / "fixes.add.yaml").write_text("fixes: [{ops: [tiny], add_flags: [-O0]}]")
+    _, second = install()
+    builder.write_text(
+        builder.read_text() + "\n    def extra_ldflags(self): return ['-Wl,-z,now']\n"
+    )
+    said, third = install()
+    assert len({first, second, third}) == 3
+    assert "op_builder was changed" not in said
+    assert install()[0].startswith("already installed")
+
+
+def test_a_release_whose_builders_alone_were_edited_is_a_fork(job, user):
+    def origin():
+        found = existing.inspect(job, str(user.python), "the user's Python")
+        cell = matrix.lone_cell(existing.axes(found), [], ["cpu_adam"], 1, job.recipes)
+        cell = existing.with_origins(job, cell, found, only_there=False)
+        assert not cell.torch_origin.is_private
+        return cell.deepspeed
+
+    assert origin() == Release("0.20.3")
+    builder = user.site / "deepspeed/ops/op_builder/builder.py"
+    text = builder.read_text()
+    builder.write_text(text.replace("-O3", "-O1"))
+    try:
+        assert origin() == Installed("0.20.3")
+    finally:
+        builder.write_text(text)

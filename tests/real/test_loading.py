@@ -128,6 +128,22 @@ def test_only_the_op_whose_source_was_edited_is_refused(trainer):
     assert "/ds_prebuilt_ops_bin/" in found["ShareMemCommBuilder"]["load"]
 
 
+@pytest.mark.parametrize("is_older", [False, True])
+def test_an_added_header_that_hides_another_is_refused_too(trainer, is_older):
+    csrc = trainer.site / "deepspeed/ops/csrc"
+    with manifest_of(trainer) as edit, contextlib.ExitStack() as undo:
+        if is_older:
+            edit(lambda manifest: [op.pop("absent") for op in manifest["ops"]])
+        for name in ("adam/cpu_adam.h", "cpu/comm/unrelated.h"):
+            (csrc / name).write_bytes((csrc / "includes/cpu_adam.h").read_bytes())
+            undo.callback((csrc / name).unlink)
+        found = trainer.load("CPUAdamBuilder", "ShareMemCommBuilder")
+        report = trainer.run("ds-prebuilt-ops", "doctor", status=1).stdout
+    assert str(csrc / "adam/cpu_adam.h") in found["CPUAdamBuilder"]["load"]
+    assert str(csrc / "adam/cpu_adam.h") in report
+    assert "/ds_prebuilt_ops_bin/" in found["ShareMemCommBuilder"]["load"]
+
+
 @pytest.mark.parametrize(
     "damage",
     [lambda data: data[:5000], lambda data: data[:9000] + bytes([data[9000] ^ 1]) + data[9001:]],

@@ -11,7 +11,7 @@ from support import quiet, standins
 # The small CUDA cell's torch. Its Triton starts the driver as soon as a kernel is declared.
 TORCH, CUDA = ("2.7.1", "12.6") if host_arch() == "x86_64" else ("2.11.0", "13.0")
 RELEASES = [
-    pytest.param(version, marks=[pytest.mark.slow] * (version not in ("0.18.4", "0.19.6")))
+    pytest.param(version, marks=[] if version in ("0.18.4", "0.19.6") else [pytest.mark.slow])
     for version in recipes.load().deepspeed.releases
     if numbers(version) >= (0, 15)
 ]

@@ -10,7 +10,7 @@ from opfactory import matrix, pipeline, recipes
 from opfactory.backends import HostBackend
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops import __version__
-from opfactory.ds_prebuilt_ops.loading.sources import changed_file
+from opfactory.ds_prebuilt_ops.loading.sources import refused_ops
 from opfactory.ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from opfactory.ds_prebuilt_ops.spec.environment import builders_fingerprint, read_deepspeed
 from opfactory.ds_prebuilt_ops.spec.names import BINARY_PACKAGE, MANIFEST_PATH
@@ -34,7 +34,7 @@ def test_the_compile_commands_are_found_and_the_loader_attaches(release, job, cp
     # What the loader compares must be in the DeepSpeed that pip installs.
     installed = read_deepspeed(stack.paths[1] / "deepspeed")
     assert "ops/csrc/includes/cpu_adam.h" in {name for op in manifest.ops for name in op.sources}
-    assert [changed_file(op, installed) for op in manifest.ops] == [None] * len(manifest.ops)
+    assert refused_ops(manifest, installed) == {}
     assert manifest.target.deepspeed_fingerprint == installed.fingerprint
     assert manifest.builders_fingerprint == builders_fingerprint(
         installed.folder / "ops/op_builder"

@@ -1,6 +1,7 @@
 """Each check rejects a real wheel that was broken in its way."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -104,7 +105,24 @@ def test_ops_that_do_not_load_or_compute(wheel, rejection, library, job, tmp_pat
 def test_code_that_an_older_cpu_cannot_run(wheel, rejection):
     tools.need("qemu-x86_64-static", "qemu-x86_64")
     text = rejection({BASELINE: wheel.files[ADAM.format("avx2")]})
-    assert "cpu_adam (baseline, cpu, under qemu): crashed: Illegal instruction" in text
+    crash = "crashed: Illegal instruction, in cpu_adam_op.so"
+    assert f"cpu_adam (baseline, cpu, under qemu): {crash}" in text
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(host_arch() != "x86_64", reason="only there does torch use MKL")
+def test_the_check_under_qemu_is_steady_on_a_busy_machine(trainer):
+    """Each check is a new process, whose threads could race for MKL's first choice of code."""
+    code = (
+        "from ds_prebuilt_ops.checks import runner; from ds_prebuilt_ops.loading import load\n"
+        "runs = [runner.run(load.fitting_wheel(), best_only=True) for _ in range(150)]\n"
+        "print(*(row.detail or row.status for run in runs for row in run if row.op == 'cpu_adam'))"
+    )
+    command = [tools.need("qemu-x86_64-static", "qemu-x86_64"), trainer.python, "-c", code]
+    variables = {"QEMU_CPU": "Nehalem", "OMP_WAIT_POLICY": "passive"}
+    with ThreadPoolExecutor(4) as pool:
+        said = pool.map(lambda _: trainer.run(*command, env=variables).stdout, range(4))
+    assert " ".join(said).split() == ["ran"] * 600
 
 
 def test_the_commands_refuse_a_broken_wheel_whatever_the_record_beside_it(quick, wheel, tmp_path):

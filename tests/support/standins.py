@@ -102,7 +102,7 @@ def op(name, gpu_arch=(), sets=("baseline",), accelerators=("cpu", "cuda")):
     )
 
 
-def binary(folder, cell, revision=1, ops=None, probe=b"\x7fELF", loader="0.1.0"):
+def binary(folder, cell, revision=1, ops=None, probe=b"\x7fELF", loader="0.1.0", factory="0.2.0"):
     """Write a binary wheel with real metadata and no code, and a record that vouches for it."""
     ops = ops or [op("cpu_adam")]
     files = {path: b"\x7fELF" + path.encode() for found in ops for path in found.files.values()}
@@ -119,7 +119,7 @@ def binary(folder, cell, revision=1, ops=None, probe=b"\x7fELF", loader="0.1.0")
         hashes={path: hashlib.sha256(data).hexdigest() for path, data in files.items()},
         toolchain=[],
         source_sha256="",
-        inputs={"ops": [found.name for found in ops]},
+        inputs={"ops": [found.name for found in ops], **({"factory": factory} if factory else {})},
     )
     version = str(manifest.version)
     files[f"{BINARY_PACKAGE}/__init__.py"] = b""
@@ -128,7 +128,9 @@ def binary(folder, cell, revision=1, ops=None, probe=b"\x7fELF", loader="0.1.0")
     wheel = write_wheel(folder, BINARY, version, wheel_tag(cell), files)
     checks = ["linked", "loaded"]
     verified = [
-        Verified(o.name, o.accelerators, "baseline", checks + ["run on a CPU"] * (not o.gpu_arch))
+        Verified(
+            o.name, o.accelerators, "baseline", checks if o.gpu_arch else [*checks, "run on a CPU"]
+        )
         for o in ops
     ]
     record = replace(describe(wheel.name, wheel.read_bytes())[0], verified=verified)

@@ -10,6 +10,8 @@ import pytest
 
 SUPPORT = Path(__file__).parent
 REPOSITORY = SUPPORT.parents[1]
+AS_ROOT = ["--map-root-user"] if os.geteuid() else []
+"""For unshare."""
 
 
 def need(*names):

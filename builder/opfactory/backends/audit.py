@@ -13,13 +13,11 @@ from packaging.version import Version
 
 from ..cell import host_arch
 from ..ds_prebuilt_ops.spec.filenames import platform_tag, wheel_tag
-from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.names import BINARY, MANIFEST_PATH
 from ..ds_prebuilt_ops.spec.wheelfile import read_wheel, write_wheel
 from ..errors import FactoryError
 from ..job import Job
 from ..project import Project
-from ..project.layout import PAYLOAD
 from ..project.policy import NEVER_BUNDLED
 from ..system.process import Command, bare_environment
 
@@ -59,18 +57,6 @@ def finish(job: Job, project: Project, built: Path, folder: Path) -> Path:
         files = read_wheel(repaired)
     # auditwheel's own bill of materials describes the build machine's packages.
     files = {name: data for name, data in files.items() if "/sboms/auditwheel" not in name}
-    return _pack(manifest, files, folder)
-
-
-def repack(project: Project, libraries: dict[str, bytes], folder: Path) -> Path:
-    """Make the wheel of a project that has not been built, with libraries that were audited."""
-    payload = project.layout.root / PAYLOAD
-    paths = filter(Path.is_file, payload.rglob("*"))
-    files = {str(path.relative_to(payload)): path.read_bytes() for path in paths}
-    return _pack(project.manifest, files | libraries, folder)
-
-
-def _pack(manifest: Manifest, files: dict[str, bytes], folder: Path) -> Path:
     hashes = {
         name: hashlib.sha256(data).hexdigest()
         for name, data in files.items()

@@ -30,24 +30,22 @@ _Say = Callable[[str], None]
 
 
 @contextlib.contextmanager
-def for_cell(
-    cache: Cache, turns: Path | None, say: _Say, may_drop: bool
-) -> Iterator[tuple[Cache, Callable[[], None]]]:
-    """Yield the cache as one cell uses it, and a function to call when its downloads are done.
+def for_cell(cache: Cache, turns: Path | None, say: _Say, may_drop: bool) -> Iterator[Cache]:
+    """Yield the cache as one cell uses it.
 
-    Until then no other cell downloads, so the room that this one makes stays its own.
+    Until its ``end_downloads``, no other cell downloads, so the room that it makes stays its own.
     """
     with contextlib.ExitStack() as downloading, contextlib.ExitStack() as building:
         if folder := cache.folder(SCRATCH) if cache.limit else turns:
             downloading.enter_context(FileLock(folder / "downloading.lock"))
         # Only a cell that took its turn may be waited for. Another may want this one's download.
         building.enter_context(cache.scratch(_CELL if cache.limit else ""))
-        own = replace(cache, uses={})
+        own = replace(cache, uses={}, end_downloads=downloading.close)
         if may_drop:
             make_room = _within_limit if cache.limit else _beside_reserve
             own = replace(own, make_room=partial(make_room, cache, say))
         building.callback(own.uses.clear)
-        yield own, downloading.close
+        yield own
 
 
 def _beside_reserve(cache: Cache, say: _Say, what: str, size: int) -> None:

@@ -53,6 +53,8 @@ class Cache:
     """In bytes. Without one, the cache may take all of its disk but a reserve."""
     make_room: Callable[[str, int], None] = field(default=lambda what, size: None, kw_only=True)
     """Called before a download, with the most bytes that it may take."""
+    end_downloads: Callable[[], None] = field(default=lambda: None, kw_only=True)
+    """Called when a cell has all that it needs, so that the next one may download."""
     uses: dict[Path, in_use.Use] = field(default_factory=dict, kw_only=True, compare=False)
     """The entries that this object has handed out. No build drops one until its use ends."""
 

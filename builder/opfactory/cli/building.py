@@ -16,11 +16,12 @@ from ..cache import Cache
 from ..cache.lockfile import Lock
 from ..cell import Cell
 from ..errors import InputError
-from ..farm import overlap
+from ..farm import overlap, schedule
 from ..farm.requests import Requests
 from ..job import Job
 from ..matrix import Plan
 from ..project import object_cache
+from ..provision import existing
 from ..recipes import Recipes
 from ..system import resources
 from ..verify import OpenWheel
@@ -56,8 +57,9 @@ def fetch(
 ) -> None:
     """Fill the cache and the lock file, so that `build --offline` needs no network."""
     job, cells = _start(matrix_file, profile, only, shard, sample, offline=False)
-    chosen, failed = run.choose(job, backend.value), 0
-    for cell, own in run.each(job, cells):
+    chosen, failed = schedule.choose_backend(job, backend.value), 0
+    for number, cell in enumerate(cells, 1):
+        own = schedule.job_for(job, cell, display.progress(f"[{number}/{len(cells)}] {cell}"))
         if attempt(own, str(cell), partial(pipeline.fetch_cell, own, cell, chosen)):
             print(f"fetched: {cell}", flush=True)
         else:
@@ -99,6 +101,9 @@ def build(
         typer.Option(metavar="DIR", help="Only the cells requested there, the most wanted first."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each cell's outcome.")] = False,
+    plain: Annotated[
+        bool, typer.Option("--plain", help="Take no shortcut, and reuse no earlier work.")
+    ] = False,
 ) -> None:
     """Build, verify and publish each cell that the index lacks."""
     if for_env and (matrix_file or profile or only or shard or sample or scheduler or requested):
@@ -112,13 +117,13 @@ def build(
         )
     if not for_env:
         job, cells = _start(matrix_file, profile, only, shard, sample, offline, requested)
-        run.build_cells(job, cells, out, backend.value, as_json, scheduler)
+        run.build_cells(replace(job, plain=plain), cells, out, backend.value, as_json, scheduler)
         return
     if backend is BackendName.container:
         raise InputError("--for-env builds on the host, where that environment is. Drop --backend.")
     job = start_job(f"For {for_env}", recipes.load(), offline)
-    cell, stack = pipeline.cell_for_environment(job, for_env, ops or [], revision or 1)
-    run.build_cells(job, [cell], out, "host", as_json, stack=stack)
+    cell = existing.own_cell(job, for_env, ops or [], revision or 1)
+    run.build_cells(replace(job, plain=plain), [cell], out, "host", as_json)
 
 
 def verify(wheels: Annotated[list[Path], typer.Argument(metavar="WHEEL...")]) -> None:

@@ -16,6 +16,7 @@ from ..cell import AXES, Cell
 from ..ds_prebuilt_ops.spec.names import numbers
 from ..farm.fanout import Batch
 from ..farm.outdated import Update
+from ..index.faults import Faulty
 from ..matrix import Plan, estimate
 from ..verified import Verified
 
@@ -137,6 +138,20 @@ def print_updates(updates: Sequence[Update]) -> None:
         print(line)
     if not updates:
         say("The matrix lacks no newer release.")
+
+
+def faulty(found: Sequence[Faulty]) -> list[str]:
+    """A few lines, however many wheels there are."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for one in found:
+        groups.setdefault((one.reason, one.fix), []).append(one.wheel)
+    lines = []
+    for (reason, fix), wheels in groups.items():
+        lines += [f"faulty: {wheel}" for wheel in wheels[:_MOST_ROWS]]
+        if wheels[_MOST_ROWS:]:
+            lines.append(f"and {len(wheels) - _MOST_ROWS} more, which `status --json` lists")
+        lines += [f"  {reason}.", f"  fix: {fix}"]
+    return lines
 
 
 def print_verified(verified: Iterable[Verified]) -> None:

@@ -7,6 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 from ..ds_prebuilt_ops.errors import PrebuiltOpsError
@@ -19,11 +20,7 @@ _T = TypeVar("_T")
 
 
 def attempt(
-    job: Job,
-    what: str,
-    work: Callable[[], _T],
-    passing: type[Exception] | None = None,
-    on_failure: Callable[[str], object] = str,
+    job: Job, what: str, work: Callable[[], _T], passing: type[Exception] | None = None
 ) -> _T | None:
     """Do one of several independent pieces of work. If it fails, say why and return None."""
     try:
@@ -31,12 +28,19 @@ def attempt(
     except Exception as error:
         if passing and isinstance(error, passing):
             raise
-        with contextlib.suppress(OSError):  # The disk may be full.
-            job.log.write(redact(traceback.format_exc()))
-        message = explain(error)
-        display.say(f"FAILED: {what}\n{message}\nLog: {job.log.path}")
-        on_failure(message)
+        report(job, what, error)
         return None
+
+
+def report(job: Job, what: str, error: Exception) -> tuple[str, Path]:
+    """Say why some work failed. Return that message, and the log that is kept of it."""
+    log = job.log.path
+    with contextlib.suppress(OSError):  # The disk may be full.
+        job.log.write(redact("".join(traceback.format_exception(error))))
+        log = job.log.keep()
+    message = explain(error)
+    display.say(f"FAILED: {what}\n{message}\nLog: {log}")
+    return message, log
 
 
 def explain(error: Exception) -> str:

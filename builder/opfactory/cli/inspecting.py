@@ -15,9 +15,8 @@ from .. import scan as scanning
 from ..cell import AXES
 from ..farm import backlog
 from ..farm.requests import Requests
-from ..index import StaticIndex, integrity, open_static, outcomes, printable
+from ..index import StaticIndex, existing_index, faults, integrity, open_static, outcomes, printable
 from . import display
-from .publishing import existing_index
 
 _MOST_ROWS = 20
 
@@ -32,17 +31,21 @@ def status(
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print it all, as one object.")] = False,
 ) -> None:
-    """Show what is published, yanked, failed and requested. It changes nothing."""
+    """Show what is published, yanked, faulty, failed and requested. It changes nothing."""
     # An index whose first cell has failed has only that cell's outcome.
     is_new = Path(index, outcomes.FOLDER).is_dir()
     opened = open_static(index if is_new else existing_index(index), to_write=False)
     found = _sections(opened, requests)
     problems = list(integrity.problems(opened)) if check else []
+    faulty = faults.in_index(opened, recipes.load())
     if as_json:
+        found["faulty"] = list(map(asdict, faulty))
         print(json.dumps(found | ({"problems": problems} if check else {}), indent=2))
     else:
         for heading, rows in found.items():
             _print_section(heading, rows)
+        for line in display.faulty(faulty):
+            print(line)
         if check:
             print(
                 *problems or [f"All {len(opened.records())} files match their records."], sep="\n"
@@ -91,7 +94,7 @@ def scan(
         ),
     ] = None,
 ) -> None:
-    """Print a matrix of the stacks in environments, requirements and lock files."""
+    """Print a matrix of the stacks in environments, project files, requirements and locks."""
     offered = backlog.offered_stacks(index) if index is not None else None
     stacks, unclear = scanning.scan(paths, recipes.load())
     lacking = [axes for axes in stacks if offered is not None and axes not in offered]
@@ -105,6 +108,6 @@ def scan(
     for problem in unclear:
         display.say(f"left out: {problem}")
     if not (stacks or unclear):
-        display.say("Found no environment, requirements file or lock file that has DeepSpeed.")
+        display.say("Found no environment or dependency file that has DeepSpeed.")
     if unclear or not stacks:
         raise typer.Exit(1)

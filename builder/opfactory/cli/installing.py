@@ -38,12 +38,15 @@ def install(
             metavar="URL", help="Where to look for a wheel. Default: pip's or uv's indexes."
         ),
     ] = None,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="Build the wheel, even if there is one that fits.")
+    ] = False,
 ) -> None:
     """Give an environment its ops: find or build the wheel that fits, and install it."""
     python = python or personal.active_environment()
     printable(index_url or "")
     job = start_job(f"For {python}", recipes.load(), offline=False, log="install")
-    work = partial(personal.install, job, python, ops or [], gpu_arch or [], index_url)
+    work = partial(personal.install, job, python, ops or [], gpu_arch or [], index_url, rebuild)
     outcome = attempt(job, python, work, passing=InputError)
     if outcome is None:
         raise typer.Exit(1)

@@ -16,7 +16,8 @@ from ..cache import Cache
 from ..farm import backlog, fanout
 from ..farm.outdated import find
 from ..farm.shards import Shard
-from ..index import printable
+from ..index import existing_index, faults, open_static, printable
+from ..index.pages import PACKAGES
 from ..job import Job
 from ..matrix import schema as schemas
 from ..recipes import Recipes
@@ -93,9 +94,20 @@ def plan(
 def outdated(
     matrix_file: MatrixOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a list of objects.")] = False,
+    index: Annotated[
+        str | None,
+        typer.Option(metavar="DIR|s3://...", help="The index. Default: dist, if there is one."),
+    ] = None,
 ) -> None:
-    """List the torch and DeepSpeed releases that a matrix lacks, from pip's indexes."""
+    """List the releases that a matrix lacks, and the faulty wheels that an index has."""
     data = recipes.load()
+    if index is None and Path("dist", PACKAGES).is_dir():
+        index = "dist"
+    if index is not None:
+        opened = open_static(existing_index(index), to_write=False)
+        # Not on stdout, where programs expect only releases.
+        for line in display.faulty(faults.in_index(opened, data)):
+            display.say(line)
     current = matrix.read(matrix_file or DEFAULT_MATRIX, None, data)
     found = find(Job.start("outdated", data, Cache.open(), display.say), current)
     if as_json:

@@ -8,10 +8,9 @@ from typing import Annotated
 import typer
 
 from .. import gpu_check, recipes
-from ..index import gpu_runs, open_static
+from ..index import existing_index, gpu_runs, open_static
 from ..verify import OpenWheel
 from .building import start_job
-from .publishing import existing_index
 
 
 def pack(

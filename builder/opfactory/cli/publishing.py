@@ -11,7 +11,7 @@ import typer
 from .. import companions, matrix, pipeline, recipes
 from ..cache import Cache, digest
 from ..errors import InputError
-from ..index import StaticIndex, open_index, open_static, printable
+from ..index import StaticIndex, existing_index, open_index, open_static, printable
 from ..job import Job
 from ..verify import OpenWheel
 from . import display
@@ -155,11 +155,3 @@ def _job(command: str, index: str) -> Job:
     name = printable(index)
     progress = display.progress(f"{command}: {name}")
     return Job.start(f"{command}-{digest(name)[:8]}", recipes.load(), Cache.open(), progress)
-
-
-def existing_index(index: str) -> str:
-    if "://" not in index and not Path(index, "packages").is_dir():
-        raise InputError(
-            f"{index} is not an index: it has no packages/ folder. Name the right one."
-        )
-    return index

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from ..cell import Cell, Release
-from ..ds_prebuilt_ops.spec.names import numbers
+from .partition import effort, partition
 
 GITHUB_JOB_LIMIT = 256
-
-TOLERATED_IMBALANCE = 1.25
-"""How much longer the longest job may get, for the sake of one torch release per job."""
 
 _T = TypeVar("_T")
 _K = TypeVar("_K", bound=Hashable)
@@ -58,46 +54,14 @@ def batches(cells: Sequence[Cell], limit: int = GITHUB_JOB_LIMIT) -> list[Batch]
     """Give each cell a job. Past the limit, cells that share downloads share one."""
     if len(cells) <= limit:
         return [Batch((cell,)) for cell in cells]
-    # Python comes before DeepSpeed, as each Python has a torch wheel of its own to download.
-    ordered = sorted(
-        cells, key=lambda cell: (cell.arch, numbers(cell.torch), cell.cuda, numbers(cell.python))
-    )
-    mixed = _cut_evenly(list(_group(ordered, lambda cell: cell.arch).values()), limit)
-    apart = _cut_evenly(list(_group(ordered, _downloads).values()), limit)
-    if len(apart) <= limit and _longest(apart) <= _longest(mixed) * TOLERATED_IMBALANCE:
-        return apart
-    return mixed
-
-
-def effort(cell: Cell) -> int:
-    """A rough measure of build time: six GPU architectures are taken to double an op's."""
-    return len(cell.ops) * (6 + len(cell.gpu_arch))
-
-
-def _cut_evenly(runs: list[list[Cell]], limit: int) -> list[Batch]:
-    """Cut runs of cells into at most ``limit`` batches, the longest as short as can be."""
-    total = sum(effort(cell) for run in runs for cell in run)
-    capacity = bisect.bisect_left(
-        range(total), True, key=lambda capacity: len(_cut(runs, capacity)) <= limit
-    )
-    return _cut(runs, capacity)
-
-
-def _cut(runs: list[list[Cell]], capacity: int) -> list[Batch]:
-    pieces: list[list[Cell]] = []
-    for run in runs:
-        room = 0
-        for cell in run:
-            if effort(cell) > room:
-                pieces.append([])
-                room = capacity
-            pieces[-1].append(cell)
-            room -= effort(cell)
-    return [Batch(tuple(piece)) for piece in pieces]
-
-
-def _longest(found: list[Batch]) -> int:
-    return max(sum(map(effort, batch.cells)) for batch in found)
+    machines = _group(cells, lambda cell: cell.arch).values()
+    total = sum(map(effort, cells))
+    return [
+        Batch(tuple(part))
+        for own in machines
+        # By Python, as a job starts with no cache, and each Python has a torch wheel of its own.
+        for part in partition(own, max(1, limit * sum(map(effort, own)) // total), "python")
+    ]
 
 
 def _downloads(cell: Cell) -> tuple[str, str, str]:

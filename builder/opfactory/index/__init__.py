@@ -13,7 +13,15 @@ from .static import StaticIndex
 from .store import FolderStore
 from .upload import UploadIndex
 
-__all__ = ["ConflictError", "Index", "StaticIndex", "open_index", "open_static", "printable"]
+__all__ = [
+    "ConflictError",
+    "Index",
+    "StaticIndex",
+    "existing_index",
+    "open_index",
+    "open_static",
+    "printable",
+]
 
 
 def open_index(job: Job, location: str, simple_url: str | None = None) -> Index:
@@ -61,3 +69,11 @@ def _check_login(location: str) -> None:
             "the index URL is malformed. Percent-encode any password in it, or leave that out "
             "and set TWINE_USERNAME and TWINE_PASSWORD."
         )
+
+
+def existing_index(index: str) -> str:
+    if "://" not in index and not Path(index, "packages").is_dir():
+        raise InputError(
+            f"{index} is not an index: it has no packages/ folder. Name the right one."
+        )
+    return index

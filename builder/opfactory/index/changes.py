@@ -13,13 +13,20 @@ from .interface import Index
 from .record import Record
 
 
+def between(built: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    """Say how a wheel's inputs differ from those that a build would have now."""
+    # A newer factory outdates no wheel. recipes/faults.yaml names those that should be replaced.
+    built = {"plain": False, **built, "factory": wanted.get("factory")}
+    return [
+        f"{key}: was {_show(built[key])}, is now {_show(value)}"
+        for key, value in wanted.items()
+        if built.get(key, value) != value
+    ]
+
+
 def refuse_changes(record: Record, inputs: dict[str, Any], cell: Cell) -> None:
     published = record.binary.inputs if record.binary else {}
-    changes = "".join(
-        f"\n  - {key}: was {_show(published[key])}, is now {_show(value)}"
-        for key, value in inputs.items()
-        if published.get(key, value) != value
-    )
+    changes = "".join(f"\n  - {line}" for line in between(published, inputs))
     if changes:
         following = cell.revision + 1
         by_flag = isinstance(cell.deepspeed, Installed)
@@ -37,7 +44,7 @@ def refuse_changes(record: Record, inputs: dict[str, Any], cell: Cell) -> None:
 def warn_of_dropped_ops(
     job: Job, index: Index, target: Target, revision: int, ops: Collection[str]
 ) -> None:
-    dropped = set(index.ops_before(target, revision)) - set(ops) if revision > 1 else None
+    dropped = set(index.ops_before(target, revision)) - set(ops)
     if dropped:
         job.progress(
             f"warning: revision {revision} drops {', '.join(sorted(dropped))}, which the revision "

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
+from ..ds_prebuilt_ops.spec.filenames import wheel_name
 from ..ds_prebuilt_ops.spec.fit import Target
+from ..ds_prebuilt_ops.spec.manifest import version_of
 from ..ds_prebuilt_ops.spec.names import PERSONAL
 from ..errors import FactoryError, InputError
 from ..verified import Verified
@@ -32,8 +35,21 @@ class Index(Protocol):
     def serves(self, project: str, version: str | None = None) -> bool:
         """Whether installers can already get a project from it, so that we need not add it."""
 
+    def not_yanked(self) -> list[str]:
+        """Name the binary wheels."""
+
+    def ops_of(self, filename: str) -> list[str]: ...
+
     def ops_before(self, target: Target, revision: int) -> list[str]:
         """Name the ops of the revision of a cell that this one takes the place of."""
+        if revision <= 1:  # Listing a large index takes long.
+            return []
+        start, _, end = wheel_name(version_of(target, 0), target).partition(".0-")
+        pattern = re.compile(rf"{re.escape(start)}\.(\d+)-{re.escape(end)}")
+        matches = filter(None, map(pattern.fullmatch, self.not_yanked()))
+        names = {int(match[1]): match[0] for match in matches}
+        earlier = [number for number in names if number < revision]
+        return self.ops_of(names[max(earlier)]) if earlier else []
 
     def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
         """Store a file, and return whether it is new. Raises ConflictError if it would change."""

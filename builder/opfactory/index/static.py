@@ -8,22 +8,18 @@ publisher may die at any point, and the next one completes its work.
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from ..ds_prebuilt_ops.resolver.rank import Candidate
-from ..ds_prebuilt_ops.spec.filenames import wheel_name
-from ..ds_prebuilt_ops.spec.fit import Target
-from ..ds_prebuilt_ops.spec.manifest import version_of
 from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PERSONAL
 from ..errors import FactoryError, InputError, suggest
 from ..verified import Verified
 from . import front_page, pages, selector
 from .gathered import FILENAME as _ALL_RECORDS
 from .gathered import Gathered
-from .interface import ConflictError, refuse_personal
+from .interface import ConflictError, Index, refuse_personal
 from .pages import PACKAGES
 from .record import Record, describe
 from .store import Store
@@ -31,7 +27,7 @@ from .store import Store
 _Records = dict[str, Record]
 
 
-class StaticIndex:
+class StaticIndex(Index):
     def __init__(self, store: Store) -> None:
         self.store = store
         self._gathered = Gathered()
@@ -61,16 +57,12 @@ class StaticIndex:
         names = self.store.names(PACKAGES)
         return any(name.startswith(prefix) and name.endswith(".whl") for name in names)
 
-    def ops_before(self, target: Target, revision: int) -> list[str]:
-        wanted = wheel_name(version_of(target, 0), target)
-        earlier = [
-            record.binary
-            for record in self.records().values()
-            if record.binary and record.binary.revision < revision and record.yanked is None
-            if record.binary.target.torch == target.torch
-            if re.sub(r"\.\d+-cp", ".0-cp", record.filename) == wanted
-        ]
-        return max(earlier, key=lambda binary: binary.revision).ops if earlier else []
+    def not_yanked(self) -> list[str]:
+        return [name for name, one in self.records().items() if one.binary and one.yanked is None]
+
+    def ops_of(self, filename: str) -> list[str]:
+        binary = self.records()[filename].binary
+        return binary.ops if binary else []
 
     def record(self, filename: str) -> Record | None:
         """Return the record of a file that is on the index."""

@@ -12,20 +12,17 @@ from ..ds_prebuilt_ops.errors import IndexUnreadableError
 from ..ds_prebuilt_ops.resolver import query
 from ..ds_prebuilt_ops.resolver.rank import Candidate
 from ..ds_prebuilt_ops.resolver.simple import Client, Link
-from ..ds_prebuilt_ops.spec.filenames import wheel_name
-from ..ds_prebuilt_ops.spec.fit import Target
-from ..ds_prebuilt_ops.spec.manifest import version_of
 from ..ds_prebuilt_ops.spec.names import BINARY, LOADER
 from ..errors import InputError
 from ..job import Job
 from ..system.process import CommandError
 from ..verified import Verified
 from . import selector
-from .interface import ConflictError, refuse_personal
+from .interface import ConflictError, Index, refuse_personal
 from .record import describe
 
 
-class UploadIndex:
+class UploadIndex(Index):
     def __init__(self, job: Job, url: str, simple_url: str | None) -> None:
         parts = urlsplit(url)
         self._job = job
@@ -53,13 +50,13 @@ class UploadIndex:
             for link in self._client.project(self._simple_url, project)
         )
 
-    def ops_before(self, target: Target, revision: int) -> list[str]:
-        links = {link.filename: link for link in self._links(BINARY) if link.yanked is None}
-        for earlier in reversed(range(1, revision)):
-            if link := links.get(wheel_name(version_of(target, earlier), target)):
-                binary = describe(link.filename, self._client.read(link.url))[0].binary
-                return binary.ops if binary else []
-        return []
+    def not_yanked(self) -> list[str]:
+        return [link.filename for link in self._links(BINARY) if link.yanked is None]
+
+    def ops_of(self, filename: str) -> list[str]:
+        link = next(link for link in self._links(BINARY) if link.filename == filename)
+        binary = describe(filename, self._client.read(link.url))[0].binary
+        return binary.ops if binary else []
 
     def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
         record = describe(filename, data)[0]

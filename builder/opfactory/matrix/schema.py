@@ -21,6 +21,7 @@ _RECIPES: dict[str, Any] = {
     "sets": recipes.SetsFile,
     "fixes": recipes.FixesFile,
     "shortcuts": recipes.ShortcutsFile,
+    "faults": recipes.FaultsFile,
     "toolchain": recipes.ToolchainFile,
 }
 

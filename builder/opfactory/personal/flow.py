@@ -9,17 +9,17 @@ from pathlib import Path
 
 from .. import matrix, pipeline
 from ..backends import HostBackend
+from ..blueprint import resolve
 from ..cache import file_sha256
-from ..cell import Cell, Installed
+from ..cell import Installed
 from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.names import BUILD_COMMAND, PERSONAL
 from ..index.record import describe
 from ..job import Job
 from ..provision import existing
-from ..provision.existing import Existing
-from ..verify import OpenWheel, check_imports, verify
+from ..verify import OpenWheel
 from . import reuse, target
-from .order import Order, order_for, recipes_for
+from .order import Order, order_for
 
 
 @dataclass(frozen=True)
@@ -34,55 +34,68 @@ class Outcome:
 
 
 def install(
-    job: Job, python: str, ops: Sequence[str], gpu_arch: Sequence[str], index_url: str | None
+    job: Job,
+    python: str,
+    ops: Sequence[str],
+    gpu_arch: Sequence[str],
+    index_url: str | None,
+    rebuild: bool = False,
 ) -> Outcome:
     with job.cache.scratch() as scratch:
         found = existing.inspect(job, python, python)
-        job = replace(job, recipes=recipes_for(job, found))
+        job = replace(job, recipes=existing.recipes_for(job.recipes, found))
         present = target.installed_wheel(found)
         order = order_for(job, found, present.manifest if present else None, ops, gpu_arch)
         intact = present.manifest if present and not present.damaged_files() else None
         target.check_installable(job, found)
 
-        origin, wheel = _obtain(job, found, order, intact, index_url, scratch)
+        reused = None if rebuild else _reuse(job, order, intact, index_url, scratch)
+        origin, wheel = reused or ("built and installed", _build(job, order, scratch))
         manifest = wheel.manifest if wheel else intact
         assert manifest
         target.install(job, found, wheel.path if wheel else None)
         kept = wheel.path if wheel and wheel.path.parent != scratch else None
-        notes = list(_notes(found, order, manifest, kept))
+        notes = list(_notes(order, manifest, kept))
         return Outcome(origin, manifest, notes, *target.doctor(job, found))
 
 
-def _obtain(
-    job: Job, found: Existing, order: Order, intact: Manifest | None, url: str | None, folder: Path
-) -> tuple[str, OpenWheel | None]:
-    """Return no wheel if the ``intact`` one that is installed will do."""
-    for wheel in reuse.from_indexes(job, found, url, folder):
-        if wheel.manifest != intact and order.suits(wheel.manifest, order.ops):
-            return "installed from the index", wheel
-        if order.suits(wheel.manifest, order.ops):
+def _reuse(
+    job: Job, order: Order, intact: Manifest | None, url: str | None, folder: Path
+) -> tuple[str, OpenWheel | None] | None:
+    """Return where a wheel that will do is, and the wheel, unless it is the ``intact`` one."""
+    for wheel in reuse.from_indexes(job, order.found, url, folder):
+        if not order.suits(wheel.manifest, order.ops):
+            continue
+        if wheel.manifest == intact:
             return "already installed", None
+        faults = order.faults(wheel.manifest)
+        if not faults:
+            return "installed from the index", wheel
+        job.progress(f"warning: passed over the faulty {wheel.path.name}. {'; '.join(faults)}")
+
     if intact and order.suits(intact, order.cell.ops):
-        return "already installed", None
-    for wheel in reuse.from_earlier_runs(job, found):
-        if order.suits(wheel.manifest, order.cell.ops):
+        changes = order.changes_since(intact)
+        # A team's wheel may come from the team's own recipes, so only one built here is replaced.
+        earlier = (wheel.manifest for wheel in reuse.from_earlier_runs(job, order.found))
+        if not (changes and intact in earlier):
+            return "already installed", None
+        job.progress(f"the installed wheel is out of date. {'; '.join(changes)}")
+
+    for wheel in reuse.from_earlier_runs(job, order.found):
+        is_current = not (order.faults(wheel.manifest) or order.changes_since(wheel.manifest))
+        if is_current and order.suits(wheel.manifest, order.cell.ops):
             return "installed from an earlier run", wheel
-    return "built and installed", _build(job, found, order.cell, folder)
+    return None
 
 
-def _build(job: Job, found: Existing, cell: Cell, folder: Path) -> OpenWheel:
-    source = existing.released_source(job, found)
-    if source is None:
+def _build(job: Job, order: Order, folder: Path) -> OpenWheel:
+    cell = existing.with_origins(job, order.cell, order.found, only_there=False)
+    if isinstance(cell.deepspeed, Installed):
         job.progress("this DeepSpeed's op sources are no release's, so the wheel fits only it")
-        source = existing.own_source(job, found)
-        cell = replace(cell, deepspeed=Installed(source.version))
     matrix.check_named_ops(cell, job.recipes)
-    gpus = f", for the GPU architectures {' '.join(cell.gpu_arch)}" * bool(cell.gpu_arch)
+    gpus = f", for the GPU architectures {' '.join(cell.gpu_arch)}" if cell.gpu_arch else ""
     job.progress(f"building {', '.join(cell.ops)}{gpus}")
-    stack = existing.stack(job, found, source, is_private=not found.torch.is_release)
-    check_imports(job, cell, stack, None)
-    built = pipeline.make_wheel(job, cell, stack, HostBackend(), folder)
-    verified = verify(job, OpenWheel.read(built), stack)
+    built, verified = pipeline.produce(job, resolve(job, cell), HostBackend(), folder)
     record = replace(describe(built.name, built.read_bytes())[0], verified=verified)
 
     def keep(entry: Path) -> None:
@@ -96,7 +109,12 @@ def _build(job: Job, found: Existing, cell: Cell, folder: Path) -> OpenWheel:
     return OpenWheel.read(job.cache.entry(reuse.WHEELS, name, keep) / built.name)
 
 
-def _notes(found: Existing, order: Order, manifest: Manifest, kept: Path | None) -> Iterator[str]:
+def _notes(order: Order, manifest: Manifest, kept: Path | None) -> Iterator[str]:
+    replace_it = f"To replace it, run: {BUILD_COMMAND} --rebuild"
+    if faults := order.faults(manifest):
+        yield f"This wheel is known to be faulty. {'; '.join(faults)}.\n{replace_it}"
+    elif changes := order.changes_since(manifest):
+        yield f"It was built from other inputs. {'; '.join(changes)}.\n{replace_it}"
     if lacking := order.lacking(manifest, order.cell.ops):
         yield f"The index's wheel lacks {', '.join(lacking)}. Name what you need with --ops."
     if manifest.revision == PERSONAL:
@@ -106,5 +124,5 @@ def _notes(found: Existing, order: Order, manifest: Manifest, kept: Path | None)
         )
     elif kept:
         yield f"To share it: opfactory publish {kept} --to INDEX"
-    if found.prefix.with_name("uv.lock").exists():
+    if order.found.prefix.with_name("uv.lock").exists():
         yield "`uv sync` removes what uv.lock lacks. Use `uv sync --inexact`, or `uv run`."

@@ -12,9 +12,10 @@ from ..ds_prebuilt_ops.resolver import query
 from ..ds_prebuilt_ops.resolver.installers import Settings
 from ..ds_prebuilt_ops.resolver.installers.pip import Pip
 from ..ds_prebuilt_ops.resolver.installers.uv import Uv
+from ..ds_prebuilt_ops.spec.fit import public
 from ..errors import InputError
+from ..existing import Existing
 from ..job import Job
-from ..provision.existing import Existing
 from ..verify import OpenWheel, contents
 
 WHEELS = "wheels"
@@ -46,7 +47,9 @@ def from_indexes(job: Job, found: Existing, url: str | None, folder: Path) -> It
 def from_earlier_runs(job: Job, found: Existing) -> Iterator[OpenWheel]:
     """The newest first. A damaged one is passed over, and built again."""
     python = "cp" + found.python.replace(".", "")
-    paths = job.cache.folder(WHEELS).glob(f"*/*.torch.{found.axes['torch']}.*-{python}-*.whl")
+    paths = job.cache.folder(WHEELS).glob(
+        f"*/*.torch.{public(found.torch.version)}.*-{python}-*.whl"
+    )
     for path in sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True):
         try:
             wheel = OpenWheel.read(path) if path.with_name(MARKER).exists() else None

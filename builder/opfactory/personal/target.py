@@ -13,9 +13,9 @@ from ..ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH, numbers
 from ..errors import InputError
+from ..existing import Existing
 from ..job import Job
 from ..provision import pip
-from ..provision.existing import Existing
 from ..system.process import CommandError
 
 

@@ -66,9 +66,6 @@ def compile_flags(
     source: SourceFile, extension: Extension, layout: Layout, cpu: InstructionSet
 ) -> list[str]:
     flags = [flag for flag in source.flags if not _HOST_FLAG.fullmatch(flag)]
-    if "TORCH_EXTENSION_NAME" not in own_code(source, extension, layout):
-        # Without the op's name in it, two ops can share the object.
-        flags = [flag for flag in flags if not flag.startswith("-DTORCH_EXTENSION_NAME=")]
     includes = _includes(extension, layout)
     if source.path.endswith(".cu"):
         # torch quotes -fPIC for a shell, and names the host compiler by the CC it was given.

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import io
 import json
-import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from ninja import ninja_syntax
@@ -14,40 +13,32 @@ from ninja import ninja_syntax
 from ..ds_prebuilt_ops.spec.manifest import BASELINE, Op
 from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE
 from ..recipes import Fix, InstructionSet, Machine, Shortcut
-from . import flags, lean, old_runtime
+from . import flags, old_runtime
 from .extraction import Extension
 from .layout import PAYLOAD, RUNTIME, Layout
 from .objects import Objects, Variant
-from .sources import hashes
+from .sources import absent, hashes
 
 CPU_PROBE = f"{BINARY_PACKAGE}/libcpu_probe.so"
 
-_FINDS_HEADERS = re.compile(r"-[IDU]|-std=|-isystem|(site|toolchain)/(?!gcc/)")
 _RUNTIME = [f"{RUNTIME}/{name}" for name in old_runtime.LIBRARIES]
 
 
 class Graph:
-    def __init__(
-        self, layout: Layout, machine: Machine, objects: Objects, is_new: Callable[[object], bool]
-    ) -> None:
-        """``is_new`` tells whether an op's sources and commands have yet to be built here."""
+    def __init__(self, layout: Layout, machine: Machine, objects: Objects) -> None:
         self._layout = layout
         self._machine = machine
         self._objects = objects
-        self._is_new = is_new
         self._text = io.StringIO()
         self._ninja = ninja_syntax.Writer(self._text, width=100_000)
         self._checks: list[str] = []
         self._write_rules()
 
     def finish(self) -> str:
-        weights, pybind = self._objects.weights, self._objects.pybind
+        weights = self._objects.weights
         # ninja starts steps in this order. With the long ones first, the cores finish together.
         for output in sorted(weights, key=weights.__getitem__, reverse=True):
-            first = [*self._checks, *filter(None, [pybind.get(output)])]
-            self._ninja.build(output, "compile", f"{output}.json", order_only=first)
-        for output in sorted(set(pybind.values())):
-            self._ninja.build(f"{output}.a", "archive", output)
+            self._ninja.build(output, "compile", f"{output}.json", order_only=self._checks)
         return self._text.getvalue()
 
     def add(self, extension: Extension, fix: Fix, shortcut: Shortcut) -> Op:
@@ -58,25 +49,15 @@ class Graph:
             variants = [Variant(name, sets[name]) for name in usable]
         else:
             variants = [Variant(usable[0], sets[BASELINE])]
-        sources = hashes(extension, self._layout)
         filename = f"{extension.module.rpartition('.')[2]}.so"
         folder = f"{BINARY_PACKAGE}/{'-'.join(sorted(extension.accelerators))}"
         files = {variant.name: f"{folder}/{variant.name}/{filename}" for variant in variants}
-        libraries, pybind = flags.link_flags(extension, self._layout), self._objects.pybind
+        libraries = _join(flags.link_flags(extension, self._layout))
         for name, objects in self._objects.of_op(extension, shortcut, variants).items():
-            # As an archive, so that the op exports none of it, and keeps only what it calls.
-            archives = sorted({f"{pybind[path]}.a" for path in objects if path in pybind})
-            self._ninja.build(
-                f"{PAYLOAD}/{files[name]}",
-                "link",
-                [*objects, *archives],
-                implicit=_RUNTIME,
-                variables={
-                    "flags": _join([*libraries, *["-Wl,--gc-sections"] * bool(archives)]),
-                    "label": _join([extension.name, name]),
-                },
-            )
-        self._check_inputs(extension, shortcut, variants[0].cpu, sources)
+            variables = {"flags": libraries, "label": _join([extension.name, name])}
+            output = f"{PAYLOAD}/{files[name]}"
+            self._ninja.build(output, "link", objects, implicit=_RUNTIME, variables=variables)
+        self._check_inputs(extension, variants[0].cpu)
         return Op(
             name=extension.name,
             module=extension.module,
@@ -85,12 +66,11 @@ class Graph:
             gpu_arch=flags.gpu_arch(extension),
             files=files,
             cpu_jobs_only=flags.lacks_its_gpu_half(extension, self._layout),
-            sources=sources,
+            sources=hashes(extension, self._layout),
+            absent=absent(extension, self._layout),
         )
 
-    def _check_inputs(
-        self, extension: Extension, shortcut: Shortcut, cpu: InstructionSet, sources: object
-    ) -> None:
+    def _check_inputs(self, extension: Extension, cpu: InstructionSet) -> None:
         """Add a step that looks for the op's headers and libraries. Every compile waits for it."""
         layout, step = self._layout, f"obj/inputs-{extension.builder}"
         commands = []
@@ -100,21 +80,15 @@ class Graph:
             layout.write(
                 step + suffix, "".join(f'#include "../{s.path}"\n' for s in alike).encode()
             )
-            own = lean.header_flags(is_for_python=False) if shortcut.lean else []
-            own += flags.compile_flags(alike[0], extension, layout, cpu)
+            own = flags.compile_flags(alike[0], extension, layout, cpu)
             own = [flag for flag in own if not flag.startswith("-gencode")]
-            compiler = [layout.compiler(suffix)]
-            if shortcut.lean and suffix == ".cu":  # nvcc takes five times as long to list them.
-                own = [flag for flag in own if _FINDS_HEADERS.match(flag)]
-                compiler = [layout.tool("g++"), "-x", "c++", "-D__CUDACC__"]
-            commands.append([*compiler, *own, "-M", step + suffix])
+            commands.append([layout.compiler(suffix), *own, "-M", step + suffix])
         libraries = flags.link_flags(extension, layout)
         commands.append([layout.tool("g++"), "-shared", "-o", f"{step}.so", *libraries])
-        if self._is_new([commands, sources]):
-            layout.write(f"{step}.json", json.dumps(commands, indent=1).encode())
-            label = {"label": _join([extension.name])}
-            self._ninja.build(step, "check", f"{step}.json", implicit=_RUNTIME, variables=label)
-            self._checks.append(step)
+        layout.write(f"{step}.json", json.dumps(commands, indent=1).encode())
+        label = {"label": _join([extension.name])}
+        self._ninja.build(step, "check", f"{step}.json", implicit=_RUNTIME, variables=label)
+        self._checks.append(step)
 
     def _write_rules(self) -> None:
         gcc, cxx = self._layout.tool("gcc"), self._layout.tool("g++")
@@ -124,13 +98,11 @@ class Graph:
         self._ninja.rule("check", check, "looked for the headers and libraries of $label")
         shared = "-shared -s -Wl,-z,noexecstack -o $out $in $flags"
         self._ninja.rule("link", f"{cxx} {shared}", "linked $label")
-        self._ninja.rule("probe", f"{gcc} {shared}", "linked the CPU probe")
+        self._ninja.rule("probe", f"{gcc} {shared} -ldl", "linked the CPU probe")
         versioned = "-Wl,--version-script=$out.map,-soname,$name"
         self._ninja.rule(
             "stub", f"{gcc} -shared -nostdlib {versioned} -o $out $in", "prepared $name"
         )
-        archive = f"{self._layout.tool('ar')} rcD $out $in"
-        self._ninja.rule("archive", archive, "prepared pybind11")
         for name, stub in zip(old_runtime.LIBRARIES, _RUNTIME, strict=True):
             self._ninja.build(stub, "stub", f"{stub}.s", variables={"name": name})
         self._ninja.build(f"{PAYLOAD}/{CPU_PROBE}", "probe", self._objects.of_cpu_probe())

@@ -14,16 +14,15 @@ from ..job import Job
 from ..provision import conda
 from ..provision.pinned import TamperedError
 from ..provision.toolchain import Toolchain
-from ..scripts.compile_object import CCACHE, TURNS
+from ..scripts import compile_object
+from ..scripts.compile_object import CCACHE, STATISTICS, TURNS
 from .layout import Layout
-from .lean import HEADERS
 
 REMOTE = "OPFACTORY_REMOTE_CACHE"
 
 _ONLY_HEADERS = ("cuda-profiler-api",)
 _MOST_BYTES = 5 * 10**9
 _SETTINGS = "ccache.conf"
-_STATISTICS = "ccache.log"
 
 
 @dataclass(frozen=True)
@@ -35,17 +34,16 @@ class Keys:
     torch: str
 
     @classmethod
-    def of_cell(cls, toolchain: Toolchain, torch: str, native: Path) -> Keys:
+    def of_cell(cls, toolchain: Toolchain, torch: str) -> Keys:
         # Packages, since conda writes its folder's path into the compilers' own files.
         packages = [found for found in toolchain.packages if found["name"] not in _ONLY_HEADERS]
         gcc, cuda = (
             digest([found["sha256"] for found in packages if found["role"] == role])
             for role in ("gcc", "cuda")
         )
-        # ccache does not notice a new header that hides the one read before. And it forgets all
-        # that it knew of a file once that has read 10,000 different headers.
-        lean = sorted(map(file_sha256, [*native.glob("lean*/**/*.h"), *HEADERS.rglob("*.h")]))
-        return cls(gcc, cuda, digest([torch, lean]))
+        # The script decides what ccache compares, so a change to it outdates every object.
+        script = file_sha256(Path(compile_object.__file__))
+        return cls(digest([gcc, script]), cuda, torch)
 
     def of(self, is_cuda: bool, includes_torch: bool) -> str:
         return digest([self.gcc, is_cuda and self.cuda, includes_torch and self.torch])
@@ -80,18 +78,15 @@ def install(job: Job) -> Path | None:
 
 def configure(job: Job, layout: Layout) -> dict[str, str]:
     """Return the variables for the build."""
-    program = install(job)
+    program = None if job.plain else install(job)
     if program:
         (layout.root / CCACHE).symlink_to(program)
     settings = {
         "cache_dir": job.cache.folder(OBJECTS),
         "temporary_dir": layout.root / "home",
-        "stats_log": layout.root / _STATISTICS,
-        "depend_mode": "true",  # The preprocessor alone takes seconds on torch's headers.
         "inode_cache": "false",
         # The sources were copied a moment ago, and nothing else writes to the copy.
-        # ccache keeps a precompiled header only with the last two.
-        "sloppiness": "include_file_ctime,include_file_mtime,pch_defines,time_macros",
+        "sloppiness": "include_file_ctime,include_file_mtime",
     }
     if job.cache.limit:
         settings["max_size"] = f"{min(job.cache.limit // 10, _MOST_BYTES) // 1000}k"
@@ -104,6 +99,6 @@ def configure(job: Job, layout: Layout) -> dict[str, str]:
 
 
 def warn_of_remote_failures(job: Job, layout: Layout) -> None:
-    path = layout.root / _STATISTICS
-    if path.exists() and re.search("remote_storage_(error|timeout)", path.read_text()):
+    texts = (path.read_text() for path in layout.root.glob(f"obj/*{STATISTICS}"))
+    if any(re.search("remote_storage_(error|timeout)", text) for text in texts):
         job.progress(f"warning: the cache in {REMOTE} did not answer, so it was not used")

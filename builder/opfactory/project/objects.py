@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Sequence
@@ -10,14 +11,11 @@ from pathlib import PurePosixPath
 
 from ..cache import digest
 from ..recipes import InstructionSet, Shortcut
-from . import flags, lean, shared_pybind, shortcuts
+from . import flags, lean, sharing
 from .extraction import Extension, SourceFile
-from .layout import NATIVE, Layout
+from .layout import NATIVE, OWN, SOURCE, Layout
 from .object_cache import Keys
-from .sources import includes_torch, own_code
-
-# gcc would spend a tenth of its time collecting garbage, to stay far below a compile's 2 GB.
-_SELDOM_COLLECT = "--param=ggc-min-heapsize=1000000"
+from .sources import includes_torch, names_in, own_code, search_folders
 
 
 @dataclass(frozen=True)
@@ -29,132 +27,78 @@ class Variant:
 
 
 class Objects:
-    def __init__(self, layout: Layout, keys: Keys, baseline: Variant, shares_pybind: bool) -> None:
+    def __init__(self, layout: Layout, keys: Keys) -> None:
         self._layout = layout
         self._keys = keys
-        self._baseline = baseline
-        self._shares_pybind = shares_pybind
+        self._names_in = functools.cache(names_in)
         self.weights: dict[str, int] = {}
         """Each object, with a number that grows with the time that it takes."""
-        self.pybind: dict[str, str] = {}
-        """For each object that leaves pybind11's own code out, the object that has it."""
 
     def of_op(
         self, extension: Extension, shortcut: Shortcut, variants: Sequence[Variant]
     ) -> dict[str, list[str]]:
         """Return the objects to link for each variant."""
-        layout, sources, apart = self._layout, [], []
-        for source in extension.sources:
-            if parts := shortcut.lean and self._split(source, extension, bool(variants[1:])):
-                apart.append(self._object([parts[0]], extension, shortcut, self._baseline))
-            sources.append(parts[1] if parts else source)
         common = [
             source
-            for source in sources
-            if len(variants) == 1
-            or shortcuts.is_only_bindings(source, extension, layout)
-            or shortcuts.is_free_of_simd(source, extension, layout)
+            for source in extension.sources
+            if shortcut.share and sharing.is_only_bindings(source, extension, self._layout)
         ]
+        kernels = [source for source in extension.sources if source not in common]
 
-        def compiled(files: list[SourceFile], variant: Variant) -> list[str]:
-            merged = shortcuts.mergeable(files, extension, layout) if shortcut.merge else []
-            units = [merged] * bool(merged) + [[one] for one in files if one not in merged]
-            return [self._object(unit, extension, shortcut, variant) for unit in units]
+        def compiled(sources: list[SourceFile], variant: Variant) -> list[str]:
+            return [self._object(source, extension, shortcut, variant) for source in sources]
 
-        shared = [*compiled(common, variants[0]), *apart]
-        kernels = [source for source in sources if source not in common]
+        shared = compiled(common, variants[0])
         # Of an inline function in several objects, the linker keeps the first.
         return {variant.name: [*compiled(kernels, variant), *shared] for variant in variants}
 
-    def of_cpu_probe(self) -> str:
-        return self._step(
-            "obj/cpu_probe.o",
-            label="cpu_probe.c",
-            key=self._keys.of(is_cuda=False, includes_torch=False),
-            ways=[[[self._layout.tool("gcc"), "-O2", "-fPIC", "-c", f"{NATIVE}/cpu_probe.c"]]],
-        )
-
-    def _split(
-        self, source: SourceFile, extension: Extension, has_variants: bool
-    ) -> tuple[SourceFile, SourceFile] | None:
-        """It pays for kernels that are compiled several times, or for torch's slower headers."""
-        text = own_code(source, extension, self._layout)
-        has_kernels = not shortcuts.is_only_bindings(source, extension, self._layout)
-        pays = (has_variants and has_kernels) or "TORCH_LIBRARY" in text
-        return lean.split(source, self._layout) if pays else None
+    def of_cpu_probe(self) -> list[str]:
+        command = [self._layout.tool("gcc"), *flags.RELATIVE_HEADERS, "-O2", "-fPIC", "-c"]
+        return [
+            self._step([*command, path], PurePosixPath(path).name, self._keys.gcc, name=path)
+            for path in (f"{NATIVE}/cpu_probe.c", f"{OWN}/crash_report.c")
+        ]
 
     def _object(
-        self, unit: list[SourceFile], extension: Extension, shortcut: Shortcut, variant: Variant
+        self, source: SourceFile, extension: Extension, shortcut: Shortcut, variant: Variant
     ) -> str:
-        layout, is_cuda = self._layout, unit[0].path.endswith(".cu")
-        compiler = layout.compiler(unit[0].path)
-        each = [flags.compile_flags(source, extension, layout, variant.cpu) for source in unit]
-        plain = [[compiler, *own, "-c", one.path] for own, one in zip(each, unit, strict=True)]
-        path = shortcuts.merge(unit, extension, layout) if unit[1:] else unit[0].path
-        code = "\n".join(own_code(source, extension, layout) for source in unit)
-        needs_torch, needs_python = includes_torch(code), lean.needs_python(code)
-        # The longest has the op's name, if any file needs it.
-        own = max(each, key=len)
-        own = own if is_cuda else shortcuts.without_unused_cuda(own, code)
-        if shortcut.lean and needs_torch:
-            headers = [*lean.header_flags(needs_python), "-Xcompiler=" * is_cuda + _SELDOM_COLLECT]
-            operators = lean.operator_flags(code, extension, layout)
-        else:
-            headers, operators = shortcuts.lean_headers(code), []
-        ways = [[[compiler, *headers, *operators, *own, "-c", path]], plain]
-        pybind = precompiled = None
-        shares = shortcut.lean and self._shares_pybind and needs_torch and needs_python
-        if shares and not is_cuda and (home := shared_pybind.find(extension.include_dirs, layout)):
-            pybind, header = self._shared_pybind(home, own)
-            if variant == self._baseline and shared_pybind.fits_precompiled_header(own, code):
-                precompiled = header
-                headers += [f"-I{PurePosixPath(header).parent}", "-fpch-deps", "-fopenmp"]
-            headers += [f"-I{shared_pybind.FOLDER}", "-include", shared_pybind.HEADER]
-            ways.insert(0, [[compiler, *headers, *operators, *own, "-c", path]])
-        name = PurePosixPath(path)
-        output = f"obj/{re.sub(r'[^A-Za-z0-9_]', '_', name.stem)}-{digest(ways[0])[:12]}.o"
-        if pybind:
-            self.pybind[output] = pybind
-        return self._step(
-            output,
-            weight=3 * is_cuda + needs_torch,
-            reads=[code, needs_python and layout.stack.headers.name],
-            label=name.name if is_cuda else f"{name.name} {variant.name}",
-            key=self._keys.of(is_cuda, needs_torch),
-            ways=[plain] if ways[0] == plain else ways,
-            combine=[compiler, "-r", "-nostdlib"],
-            after=precompiled,
-            # It fails if the object needs a part of pybind11 that the shared one lacks.
-            trial=pybind and [compiler, "-shared", "-o", f"{output}.so", output, pybind],
-        )
+        layout, filename = self._layout, PurePosixPath(source.path).name
+        code = own_code(source, extension, layout)
+        own = [*flags.compile_flags(source, extension, layout, variant.cpu), "-c", source.path]
+        compiler, has_torch = layout.compiler(source.path), includes_torch(code)
+        if source.path.endswith(".cu"):
+            key = self._nvcc_key(source, extension, has_torch)
+            return self._step([compiler, *own], filename, key, name=[own, code], weight=2)
+        headers = lean.lean_headers(code) if shortcut.lean else []
+        # Without the flags: ops and accelerators differ in macros that most files never read.
+        name = [code, variant.name, self._keys.torch, layout.stack.headers.name]
+        label = f"{filename} {variant.name}"
+        command = [compiler, *headers, *own]
+        return self._step(command, label, self._keys.gcc, name, weight=1 if has_torch else 0)
 
-    def _shared_pybind(self, home: str, own: list[str]) -> tuple[str, str]:
-        """Return pybind11's object, and the precompiled header. That is made only when needed."""
-        layout, key = self._layout, self._keys.of(is_cuda=False, includes_torch=True)
-        command = [layout.tool("g++"), *flags.RELATIVE_HEADERS, *lean.header_flags(True)]
-        command += [_SELDOM_COLLECT, *shared_pybind.common_flags(own, layout)]
-        command += self._baseline.cpu.flags
-        folder = f"obj/pybind11-{digest(command)[:12]}"
-        output, header = f"{folder}.o", f"{folder}/{shared_pybind.HEADER}.gch"
-        if output not in self.weights:
-            shared_pybind.write_sources(home, layout)
-            source, empty = f"{shared_pybind.FOLDER}/{shared_pybind.HEADER}", shared_pybind.EMPTY
-            reads = layout.stack.headers.name
-            ways = [[[*command, "-x", "c++-header", "-c", path]] for path in (source, empty)]
-            self._write(header, reads, label="the headers of bindings", key=key, ways=ways)
-            command.append("-ffunction-sections")
-            ways = [[[*command, "-c", path]] for path in (shared_pybind.SOURCE, empty)]
-            self._step(output, weight=9, reads=reads, label="pybind11", key=key, ways=ways)
-        return output, header
+    def _nvcc_key(self, source: SourceFile, extension: Extension, has_torch: bool) -> str:
+        """For nvcc, ccache looks only at the files that were read last time.
 
-    def _step(self, output: str, weight: int = 0, reads: object = None, **step: object) -> str:
-        """Add a step, unless another op has asked for that object."""
+        A new header could hide one of those, so the key names all that the search could find.
+        """
+        folders = search_folders(source, extension, self._layout)
+        folders.add(self._layout.root / NATIVE)
+        if has_torch:
+            torchs = (path for path in extension.include_dirs if not path.startswith(SOURCE))
+            folders |= {self._layout.root / path for path in torchs if "toolchain/cuda" not in path}
+        names = sorted(map(self._names_in, folders))
+        return digest([self._keys.of(is_cuda=True, includes_torch=has_torch), names])
+
+    def _step(self, command: list[str], label: str, key: str, name: object, weight: int = 0) -> str:
+        """Add a step, unless another op has asked for that object.
+
+        Steps with the same ``name`` may well give the same object, so they take turns.
+        """
+        stem = re.sub(r"[^A-Za-z0-9_]", "_", PurePosixPath(command[-1]).stem)
+        output = f"obj/{stem}-{digest(command)[:12]}.o"
         if output not in self.weights:
             self.weights[output] = weight
-            self._write(output, reads, **step)
+            step = {"output": output, "command": command, "label": label, "key": key}
+            step["name"] = digest([key, name])
+            self._layout.write(f"{output}.json", json.dumps(step, indent=1).encode())
         return output
-
-    def _write(self, output: str, reads: object, **step: object) -> None:
-        """``reads`` tells apart the steps of two cells that have the same commands."""
-        whole = {"output": output, "name": digest([step, reads]), **step}
-        self._layout.write(f"{output}.json", json.dumps(whole, indent=1).encode())

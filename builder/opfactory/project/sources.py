@@ -1,11 +1,13 @@
-"""Reads an op's source, to tell which flags and shortcuts apply to it."""
+"""Reads an op's source, to tell which files it is made of and which flags apply to it."""
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from ..cache import file_sha256
+from ..cache import digest, file_sha256
 from .extraction import Extension, SourceFile
 from .layout import SOURCE, Layout
 
@@ -14,28 +16,7 @@ INCLUDE = re.compile(r'(?m)^\s*#\s*include\s*[<"]([^">]+)[">]')
 
 def own_files(source: SourceFile, extension: Extension, layout: Layout) -> dict[Path, str]:
     """Return the text of a file, first, and of every header of DeepSpeed's that it may include."""
-    folders = [layout.root / path for path in extension.include_dirs if path.startswith(SOURCE)]
-    texts: dict[Path, str] = {}
-    pending = [layout.root / source.path]
-    while pending:
-        path = pending.pop()
-        if path.is_file() and (path := path.resolve()) not in texts:
-            texts[path] = path.read_text(encoding="utf-8", errors="replace")
-            names = INCLUDE.findall(texts[path])
-            pending += [folder / name for name in names for folder in (path.parent, *folders)]
-    return texts
-
-
-def hashes(extension: Extension, layout: Layout) -> dict[str, str]:
-    """Hash the op's own files, by the paths that they have in DeepSpeed's installed package."""
-    root, found = (layout.root / SOURCE).resolve(), {}
-    for path in {path for one in extension.sources for path in own_files(one, extension, layout)}:
-        name = path.relative_to(root).as_posix() if path.is_relative_to(root) else ""
-        if name.startswith(("csrc/", "deepspeed/")):
-            installed = re.sub("^csrc/", "ops/csrc/", name).removeprefix("deepspeed/")
-            # Not the project's copy, whose headers a shortcut may have given include guards.
-            found[installed] = file_sha256(layout.stack.source.tree / name)
-    return found
+    return _search(source, extension, layout)[0]
 
 
 def own_code(source: SourceFile, extension: Extension, layout: Layout) -> str:
@@ -44,3 +25,60 @@ def own_code(source: SourceFile, extension: Extension, layout: Layout) -> str:
 
 def includes_torch(code: str) -> bool:
     return any(name.startswith(("torch/", "ATen/", "c10/")) for name in INCLUDE.findall(code))
+
+
+def hashes(extension: Extension, layout: Layout) -> dict[str, str]:
+    """Hash the op's own files, by the paths that they have in DeepSpeed's installed package."""
+    paths = {path for source in extension.sources for path in own_files(source, extension, layout)}
+    return {name: file_sha256(path) for name, path in _as_installed(paths, layout).items()}
+
+
+def absent(extension: Extension, layout: Layout) -> list[str]:
+    """List where a compiler looks for the op's headers and finds none. A file there would count."""
+    paths = {path for source in extension.sources for path in _search(source, extension, layout)[1]}
+    return sorted(_as_installed(paths, layout))
+
+
+def search_folders(source: SourceFile, extension: Extension, layout: Layout) -> set[Path]:
+    """Return the folders of DeepSpeed's in which a compiler may look for this file's headers."""
+    found, missing = _search(source, extension, layout)
+    return {*_include_folders(extension, layout), *(path.parent for path in (*found, *missing))}
+
+
+def names_in(folder: Path) -> str:
+    """Hash the names of all files below a folder, but Python's."""
+    paths = (path for path in folder.rglob("*") if path.suffix not in (".py", ".pyc"))
+    return digest(sorted(str(path.relative_to(folder)) for path in paths if path.is_file()))
+
+
+def _search(
+    source: SourceFile, extension: Extension, layout: Layout
+) -> tuple[dict[Path, str], set[Path]]:
+    """Follow each #include into each folder. Return the files found, and the paths with none."""
+    folders = _include_folders(extension, layout)
+    texts: dict[Path, str] = {}
+    missing = set()
+    pending = [layout.root / source.path]
+    while pending:
+        path = Path(os.path.realpath(pending.pop()))
+        if not path.is_file():
+            missing.add(path)
+        elif path not in texts:
+            texts[path] = path.read_text(encoding="utf-8", errors="replace")
+            names = INCLUDE.findall(texts[path])
+            pending += [folder / name for name in names for folder in (path.parent, *folders)]
+    return texts, missing
+
+
+def _include_folders(extension: Extension, layout: Layout) -> list[Path]:
+    own = (path for path in extension.include_dirs if path.startswith(SOURCE))
+    return [(layout.root / path).resolve() for path in own]
+
+
+def _as_installed(paths: Iterable[Path], layout: Layout) -> dict[str, Path]:
+    root, found = (layout.root / SOURCE).resolve(), {}
+    for path in paths:
+        name = path.relative_to(root).as_posix() if path.is_relative_to(root) else ""
+        if name.startswith(("csrc/", "deepspeed/")):
+            found[re.sub("^csrc/", "ops/csrc/", name).removeprefix("deepspeed/")] = path
+    return found

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from ..cache import digest
-from ..cell import Cell
+from ..blueprint import Blueprint
 from ..ds_prebuilt_ops.spec import wheelfile
-from ..ds_prebuilt_ops.spec.environment import builders_fingerprint
-from ..ds_prebuilt_ops.spec.fit import Target
-from ..ds_prebuilt_ops.spec.manifest import BASELINE, Manifest
+from ..ds_prebuilt_ops.spec.environment import builders_fingerprint, read_torch
+from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH
 from ..job import Job
 from ..provision.stack import Stack
 from ..provision.toolchain import Toolchain
 from ..recipes import Shortcut
 from ..scripts import check_inputs, compile_object, pep517_hooks
-from . import lean, metadata, object_cache, old_runtime, sbom, shared_pybind, triton
-from .extraction import extract
+from . import metadata, object_cache, old_runtime, sbom, triton
+from .extraction import Extension, extract
 from .flags import from_toolkit, gpu_arch
 from .graph import CPU_PROBE, Graph
-from .layout import NATIVE, PAYLOAD, Layout
-from .objects import Objects, Variant
+from .layout import NATIVE, OWN, PAYLOAD, Layout
+from .objects import Objects
 from .policy import Policy
 
 OLDEST_LOADER = "0.1.0"
@@ -47,47 +46,47 @@ class Project:
     layout: Layout
     manifest: Manifest
     """Without hashes, which are known only once auditwheel has had the files."""
-    news: tuple[str, ...] = ()
-    """A key for each op that this cache has not yet built for this Python and torch."""
 
 
-def write(
-    job: Job,
-    root: Path,
-    cell: Cell,
-    target: Target,
-    inputs: dict[str, Any],
-    stack: Stack,
-    toolchain: Toolchain,
+@contextlib.contextmanager
+def write(job: Job, blueprint: Blueprint, stack: Stack, toolchain: Toolchain) -> Iterator[Project]:
+    """Write the project in a folder of its own, and remove that afterwards."""
+    with job.cache.scratch() as root:
+        yield _write(job, root, blueprint, stack, toolchain)
+
+
+def _write(
+    job: Job, root: Path, blueprint: Blueprint, stack: Stack, toolchain: Toolchain
 ) -> Project:
+    cell, torch = blueprint.cell, read_torch(stack.torch)
+    target = replace(
+        blueprint.target,
+        torch_git_version=torch.git_version,
+        cxx11_abi=torch.cxx11_abi,
+        torch_libraries=torch.libraries,
+        deepspeed_fingerprint=stack.source.fingerprint,
+    )
     machine = job.recipes.toolchain.machines[cell.arch]
     cuda_home = (
         f"toolchain/cuda/targets/{machine.cuda_target}" if "cuda" in toolchain.prefixes else None
     )
     layout = Layout(root, cell.arch, cuda_home, stack)
     layout.link(toolchain)
-    for name, folder in {NATIVE: job.recipes.native, lean.FOLDER: lean.HEADERS}.items():
+    for name, folder in {NATIVE: job.recipes.native, OWN: Path(__file__).with_name("own")}.items():
         for path in filter(Path.is_file, folder.rglob("*")):
             layout.write(f"{name}/{path.relative_to(folder)}", path.read_bytes())
 
     extensions, omitted = extract(job, cell, stack, layout)
     # nvcc takes the longest, so it should start first.
     extensions.sort(key=lambda found: (not gpu_arch(found), found.name, found.builder))
-    keys = object_cache.Keys.of_cell(toolchain, cell.torch, job.recipes.native)
-    shortcuts = [_shortcut(job, found.name, cell, stack) for found in extensions]
-    shares_pybind = sum(shortcut.lean for shortcut in shortcuts) >= shared_pybind.FEWEST_OPS
-    baseline, news = Variant(BASELINE, machine.instruction_sets[BASELINE]), []
-
-    def is_new(op: object) -> bool:
-        key = digest(["built", op, stack.identity, toolchain.packages])
-        if stack.identity and job.cache.recall(key) is not None:
-            return False
-        news.append(key)
-        return True
-
-    graph = Graph(layout, machine, Objects(layout, keys, baseline, shares_pybind), is_new)
+    graph = Graph(
+        layout, machine, Objects(layout, object_cache.Keys.of_cell(toolchain, cell.torch))
+    )
     fixes = [job.recipes.fix(found.name, stack.source.version, cell.axes) for found in extensions]
-    ops = [graph.add(*op) for op in zip(extensions, fixes, shortcuts, strict=True)]
+    ops = [
+        graph.add(found, fix, _shortcut(blueprint, found))
+        for found, fix in zip(extensions, fixes, strict=True)
+    ]
     manifest = Manifest(
         loader=OLDEST_LOADER,
         cell=target,
@@ -100,7 +99,7 @@ def write(
         hashes={},
         toolchain=toolchain.packages,
         source_sha256=stack.source.sha256,
-        inputs=inputs,
+        inputs=blueprint.inputs,
         triton=triton.build_helper(job, layout),
         builders_fingerprint=builders_fingerprint(stack.source.tree / "op_builder"),
     )
@@ -134,10 +133,10 @@ def write(
     (root / "pyproject.toml").write_text(_PYPROJECT)
     for module in (pep517_hooks, check_inputs, compile_object, wheelfile):
         shutil.copy(str(module.__file__), root)
-    return Project(layout, manifest, tuple(news))
+    return Project(layout, manifest)
 
 
-def _shortcut(job: Job, op: str, cell: Cell, stack: Stack) -> Shortcut:
-    """Some can change what a file means, and nobody has read a fork's for that."""
-    source = stack.source
-    return job.recipes.shortcut(op, source.version, cell.axes) if source.is_release else Shortcut()
+def _shortcut(blueprint: Blueprint, extension: Extension) -> Shortcut:
+    """An op with device code takes none, since comparing that needs a GPU."""
+    none = Shortcut()
+    return none if gpu_arch(extension) else blueprint.shortcuts.get(extension.name, none)

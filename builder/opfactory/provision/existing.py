@@ -6,7 +6,8 @@ import json
 import os
 import re
 import shutil
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -14,54 +15,26 @@ from typing import Any
 from elftools.elf.elffile import ELFFile
 from packaging.requirements import Requirement
 
-from ..cell import Release, host_arch
+from .. import matrix
+from ..cache import digest
+from ..cell import Cell, Installed, InstalledTorch, Release, host_arch
 from ..ds_prebuilt_ops.spec import environment
-from ..ds_prebuilt_ops.spec.environment import INFERENCE_SOURCES, DeepSpeed, Environment, Torch
+from ..ds_prebuilt_ops.spec.environment import INFERENCE_SOURCES, builders_fingerprint
 from ..ds_prebuilt_ops.spec.fit import public
 from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE
 from ..errors import InputError
+from ..existing import Existing
 from ..job import Job
+from ..recipes import Recipes
 from ..scripts import describe_environment
 from ..system.process import CommandError
-from . import deepspeed, toolchain
+from . import deepspeed, toolchain, torch_files
 from .deepspeed import Source
 from .stack import Stack, libraries_beside
+from .torch import plain_architectures
 
 # A vendor's or conda's torch keeps these outside its own folder.
 _PART_OF_TORCH = re.compile(r"lib(torch|c10|[gi]?omp|cu|nv|nccl)")
-
-
-@dataclass(frozen=True)
-class Existing:
-    executable: Path
-    python: str
-    torch: Torch
-    deepspeed: DeepSpeed
-    gpu_arch: list[str]
-    """torch's own."""
-    paths: list[Path]
-    libraries: list[Path]
-    """Those that importing torch loads."""
-    prefix: Path
-    is_writable: bool
-    loader_version: str | None
-    binary: Path | None
-    """The package folder of a binary wheel that is installed."""
-
-    @property
-    def axes(self) -> dict[str, Any]:
-        return {
-            "deepspeed": Release(public(self.deepspeed.version)),
-            "python": self.python,
-            "torch": public(self.torch.version),
-            "cuda": self.torch.cuda,
-            "arch": host_arch(),
-        }
-
-    @property
-    def environment(self) -> Environment:
-        machine = environment.with_packages(None, None, str(self.executable))
-        return replace(machine, python=self.python, torch=self.torch, deepspeed=self.deepspeed)
 
 
 def inspect(job: Job, command: str, label: str) -> Existing:
@@ -93,10 +66,14 @@ def inspect(job: Job, command: str, label: str) -> Existing:
             "the CUDA versions in recipes/toolchain.yaml."
         )
     for_user = Path(answer["torch"]).is_relative_to(answer["user_site"])
+    files = torch_files.hashes(Path(answer["torch"]))
+    is_released = torch.is_release and torch_files.are_as_installed(Path(answer["torch"]), files)
     return Existing(
         executable=python,
         python=answer["python"],
         torch=torch,
+        torch_sha256=digest(files),
+        has_released_torch=is_released,
         deepspeed=environment.read_deepspeed(Path(answer["deepspeed"])),
         gpu_arch=answer["gpu_arch"].split(),
         paths=[Path(path) for path in answer["paths"]],
@@ -106,6 +83,44 @@ def inspect(job: Job, command: str, label: str) -> Existing:
         loader_version=answer["loader"],
         binary=answer[BINARY_PACKAGE] and Path(answer[BINARY_PACKAGE]),
     )
+
+
+def axes(found: Existing) -> dict[str, Any]:
+    return {
+        "deepspeed": Release(public(found.deepspeed.version)),
+        "python": found.python,
+        "torch": public(found.torch.version),
+        "cuda": found.torch.cuda,
+        "arch": host_arch(),
+    }
+
+
+def recipes_for(recipes: Recipes, found: Existing) -> Recipes:
+    """Return recipes that know this torch, if it is a release."""
+    torch, version = found.torch, public(found.torch.version)
+    if not found.has_released_torch or version in recipes.torch_releases:
+        return recipes
+    assert torch.folder
+    is_pypis = any(torch.folder.parent.glob(f"torch-{version}.dist-info"))
+    return recipes.with_torch(version, torch.cuda, plain_architectures(torch.folder), is_pypis)
+
+
+def own_cell(job: Job, python: str, ops: Sequence[str], revision: int) -> Cell:
+    """Return a cell whose wheel fits only the torch and DeepSpeed that this Python has."""
+    found = inspect(job, python, f"--for-env {python}")
+    cell = matrix.lone_cell(axes(found), found.gpu_arch, ops, revision, job.recipes)
+    return with_origins(job, cell, found, only_there=True)
+
+
+def with_origins(job: Job, cell: Cell, found: Existing, only_there: bool) -> Cell:
+    """Tie a cell to the environment's torch and DeepSpeed.
+
+    Where one is an unchanged release, the wheel fits every copy of that, unless ``only_there``.
+    """
+    if only_there or not _has_released_deepspeed(job, found):
+        cell = replace(cell, deepspeed=Installed(public(found.deepspeed.version)))
+    is_private = only_there or not found.has_released_torch
+    return replace(cell, torch_origin=InstalledTorch(found, is_private))
 
 
 def stack(job: Job, found: Existing, source: Source, is_private: bool) -> Stack:
@@ -128,20 +143,22 @@ def stack(job: Job, found: Existing, source: Source, is_private: bool) -> Stack:
         paths=[*found.paths, deepspeed.setuptools(job, public(found.torch.version))],
         variables={key: os.environ[key] for key in ("LD_LIBRARY_PATH",) if key in os.environ},
         is_given=True,
-        is_private=is_private,
     )
 
 
-def released_source(job: Job, found: Existing) -> Source | None:
-    """Return the release whose op sources the installed DeepSpeed has, if there is one."""
-    version = public(found.deepspeed.version)
+def _has_released_deepspeed(job: Job, found: Existing) -> bool:
+    """Whether its op sources, and the builders that choose their flags, are a release's."""
+    version, package = public(found.deepspeed.version), found.deepspeed.folder
+    assert package
     try:
-        source = deepspeed.fetch(job, Release(version))
+        release = deepspeed.fetch(job, Release(version))
     except CommandError:
         if version in job.recipes.deepspeed.releases:
             raise
-        return None  # A checkout carries the number of the next release.
-    return source if source.fingerprint == found.deepspeed.fingerprint else None
+        return False  # A checkout carries the number of the next release.
+    builders = (release.tree / "op_builder", package / "ops/op_builder")
+    has_its_builders = len(set(map(builders_fingerprint, builders))) == 1
+    return has_its_builders and release.fingerprint == found.deepspeed.fingerprint
 
 
 def _files_of(requirement: Requirement, site: Path, seen: set[str]) -> set[Path]:

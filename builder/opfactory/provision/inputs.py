@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..cache import digest, file_sha256
-from ..cell import Cell
+from ..cell import Cell, InstalledTorch
 from ..errors import FactoryError
 from ..recipes import Recipes
 from . import toolchain
@@ -15,10 +15,15 @@ from .deepspeed import Source, tree_sha256
 _FOR_NVCC = "module_id.h"
 _AS_RELEASED = {
     "driver_on_demand.h": "92c2fce5ffda1ce7526c238a906f36b57504ad7bf0df35ba1753161d753b2cbe",
+    "lean/tensor_types.h": ("d031e9d4aa3cd6f63a345a0c8b850e4482d8659dbf15adfb38793a9f076c40e1"),
+    "lean/torch/extension.h": ("7d965229271981c95ecbc88937cfde6da1278f4b0c743359f96cbcc6a690a6f4"),
+    "lean-no-python/torch/extension.h": (
+        "4257e3b1f2ae86b4f15a839dcb499ddbad0d21c9140d22bb193aa301ee2c4226"
+    ),
     _FOR_NVCC: "94ff62ba35c92317c52ed01dd897c038227e87e80f569890a40fc8f281f5ac35",
 }
-"""The first release counted these for every cell. They stand in where a file does not reach a cell,
-so that the cells which it published keep their inputs."""
+"""The first release counted these for every cell. They stand in where a file does not reach a cell
+or is gone, so that the cells which it published keep their inputs."""
 
 
 def toolchain_specs(
@@ -57,6 +62,9 @@ def describe(recipes: Recipes, cell: Cell, version: str, fork: Source | None) ->
     if fork:  # The wheel's name covers only the C++ that an install of it has.
         parts = ["accelerator", "csrc", "op_builder", "setup.py"]
         inputs["fork"] = tree_sha256(fork.tree, parts)[:12]
+    origin = cell.torch_origin
+    if isinstance(origin, InstalledTorch) and origin.is_private:
+        inputs["torch"] = origin.environment.torch_sha256[:12]
     return inputs
 
 

@@ -29,8 +29,6 @@ class Stack:
     """What importing torch needs."""
     is_given: bool = False
     """Whether it is an environment of the user's, and not the factory's own download."""
-    is_private: bool = False
-    """Whether a wheel that is built against it fits only this very build of torch."""
     identity: str | None = None
     """A hash of the downloads that make up its Python and torch. A user's own has none."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -131,11 +131,22 @@ class Shortcut(_Model):
     deepspeed: _Specifier = "*"
     torch: _Specifier = "*"
     lean: bool = False
+    share: bool = False
     merge: bool = False
 
 
 class ShortcutsFile(_File):
     shortcuts: list[Shortcut]
+
+
+class Fault(_Model):
+    factory: _Specifier
+    ops: list[str]
+    problem: str
+
+
+class FaultsFile(_File):
+    faults: list[Fault]
 
 
 class InstructionSet(_Model):
@@ -194,6 +205,7 @@ class Recipes:
     deepspeed: DeepSpeedFile = field(default_factory=lambda: _load("deepspeed", DeepSpeedFile))
     gpus: GpusFile = field(default_factory=lambda: _load("gpus", GpusFile))
     shortcuts: ShortcutsFile = field(default_factory=lambda: _load("shortcuts", ShortcutsFile))
+    faults: FaultsFile = field(default_factory=lambda: _load("faults", FaultsFile))
 
     @cached_property
     def torch_releases(self) -> dict[str, TorchRelease]:
@@ -271,10 +283,17 @@ class Recipes:
             if op in row.ops and matches(release, row.deepspeed)
             if matches(axes["torch"], row.torch)
         ]
-        return Shortcut(
-            lean=any(row.lean for row in found),
-            merge=any(row.merge for row in found) or self.fix(op, release, axes).merge,
-        )
+        return Shortcut(lean=any(row.lean for row in found), share=any(row.share for row in found))
+
+    def faults_of(self, ops: Collection[str], inputs: Mapping[str, Any]) -> list[str]:
+        """Say what is known to be wrong with a wheel that has these ops and inputs."""
+        factory = str(inputs.get("factory", "0.1.0"))  # Which wrote no version there.
+        return [
+            f"{', '.join(affected)}: {fault.problem}"
+            for fault in self.faults.faults
+            if matches(factory, fault.factory)
+            if (affected := [op for op in fault.ops if op in ops])
+        ]
 
 
 def load() -> Recipes:

@@ -1,21 +1,16 @@
-"""Makes one object file, from the cache if it can, else in the first way that compiles.
+"""Makes one object file, from the cache if it can.
 
 Usage, in a cell's project: compile_object.py STEP
-STEP is a JSON file. Its ``ways`` run from the quickest shortcut to the plain way. Each is a list
-of commands, whose objects ``combine`` joins. ``key`` is what ccache cannot see in those. ``after``
-is the output of another step, which is needed only if this one has to compile. ``trial`` is a
-command that must succeed on the object for the first way to count.
+STEP is a JSON file with the ``command``, and a ``key`` for what ccache cannot see in that.
 """
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -30,55 +25,50 @@ REPORT = "opfactory: "
 TURNS = "OPFACTORY_TURNS"
 """Names a folder that the cells of a run share. Each compile locks one of its SLOT files."""
 SLOT = "slot-"
+STATISTICS = ".ccache"
+"""Ends the name of the file, beside an object, in which ccache says what it did."""
 
 _OUT_OF_MEMORY = re.compile(r"\bKilled\b|signal 9|out of memory|Cannot allocate memory")
-# If these led to the plain way, the same inputs would not always give the same bytes.
-_NOT_THE_CODE = re.compile(r"No space left|quota exceeded|Input/output error|signal (\d|term)")
 
 
 def main(step_file: str) -> int:
     step = json.loads(Path(step_file).read_text())
     # Another cell may be compiling the same, and then it is in the cache in a moment.
-    with _locked(Path(os.environ.get(TURNS, "."), step.get("name", "step"))):
-        if Path(step["output"]).exists() and step["output"].endswith(".gch"):
-            return 0
-        if _is_restored(step):
-            print(f"{REPORT}reused {step['label']}")
-            return 0
-        if step.get("after") and main(f"{step['after']}.json"):
-            return 1
-        with _slot():
-            return _compile(step)
-
-
-def _is_restored(step: dict[str, Any]) -> bool:
-    # ccache keeps no failures, so a shortcut that fails would be compiled on every run.
-    # It runs this prefix in front of the compiler only when it has no answer.
-    only_cached = {"CCACHE_PREFIX": shutil.which("false") or "false"}
-    ways = step["ways"] if os.access(CCACHE, os.X_OK) else []
-    return any(_make(step, way, only_cached).returncode == 0 for way in ways)
-
-
-def _compile(step: dict[str, Any]) -> int:
-    for number, way in enumerate(step["ways"]):
-        result = _make(step, way, {})
-        if result.returncode == 0:
-            print(f"{result.stdout}{REPORT}compiled {step['label']}{_how(step, number)}")
-            return 0
-        if result.returncode in (-9, 137, 247) or _OUT_OF_MEMORY.search(result.stdout):
-            Path(KILLED).write_text(step["label"])
-            break
-        if "error" not in result.stdout or _NOT_THE_CODE.search(result.stdout):
-            break
-    Path(step["output"]).unlink(missing_ok=True)  # Half a precompiled header would be used.
+    with _locked(Path(os.environ.get(TURNS, "."), step["name"])), _slot():
+        result = _compile(step)
+    if result.returncode == 0:
+        statistics = Path(step["output"] + STATISTICS)
+        is_reused = statistics.exists() and "_cache_hit" in statistics.read_text()
+        print(f"{result.stdout}{REPORT}{'reused' if is_reused else 'compiled'} {step['label']}")
+        return 0
+    if result.returncode in (-9, 137, 247) or _OUT_OF_MEMORY.search(result.stdout):
+        Path(KILLED).write_text(step["label"])
     print(f"{shlex.join(result.args)}\n{result.stdout}")
     return 1
 
 
-def _how(step: dict[str, Any], number: int) -> str:
-    if number == 0:
-        return ""
-    return ", the plain way" if number == len(step["ways"]) - 1 else ", with fewer shortcuts"
+def _compile(step: dict[str, Any]) -> subprocess.CompletedProcess[str]:
+    output = step["output"]
+    command = [*step["command"], "-o", output]
+    variables = {
+        "CCACHE_COMPILERCHECK": f"string:{step['key']}",
+        "CCACHE_STATSLOG": output + STATISTICS,
+    }
+    if command[0].endswith("nvcc"):
+        # nvcc preprocesses a file differently for each GPU, so ccache hashes the files it read.
+        command += ["-MD", "-MF", f"{output}.d"]
+        variables["CCACHE_DEPEND"] = "1"
+    else:
+        # ccache hashes the preprocessor's output, which shows a header that hides another.
+        variables["CCACHE_NODIRECT"] = "1"
+    return subprocess.run(
+        [CCACHE, *command] if os.access(CCACHE, os.X_OK) else command,
+        env={**os.environ, **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    )
 
 
 @contextlib.contextmanager
@@ -110,38 +100,6 @@ def _take(held: contextlib.ExitStack, slot: Path) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def _make(
-    step: dict[str, Any], way: list[list[str]], variables: dict[str, str]
-) -> subprocess.CompletedProcess[str]:
-    output = step["output"]
-    parts = [f"{output}.{number}.o" for number in range(len(way))] if way[1:] else [output]
-    launcher = [CCACHE] if os.access(CCACHE, os.X_OK) else []
-    commands = [
-        [*launcher, *command, "-MD", "-MF", f"{part}.d", "-o", part]
-        for command, part in zip(way, parts)
-    ]
-    if way[1:]:
-        commands.append([*step["combine"], "-o", output, *parts])
-    if step.get("trial") and way == step["ways"][0]:
-        commands.append(step["trial"])
-    # A cached object then also proves that the quicker ways fail. Otherwise a wheel's bytes would
-    # depend on which other cells, with fewer shortcuts, had filled the cache.
-    quicker = step["ways"][: step["ways"].index(way)]
-    key = hashlib.sha256(json.dumps([step["key"], quicker]).encode()).hexdigest()
-    for command in commands:
-        result = subprocess.run(
-            command,
-            env={**os.environ, **variables, "CCACHE_COMPILERCHECK": f"string:{key}"},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        )
-        if result.returncode:
-            break
-    return result
 
 
 if __name__ == "__main__":

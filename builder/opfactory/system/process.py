@@ -6,10 +6,12 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -36,6 +38,12 @@ class Log:
     def write(self, text: str) -> None:
         with self.path.open("a", encoding="utf-8") as file:
             file.write(text)
+
+    def keep(self) -> Path:
+        """Copy the log to a name that the next run of this work does not overwrite."""
+        kept = self.path.with_suffix(f".failed-{datetime.now():%Y%m%d-%H%M%S-%f}.log")
+        shutil.copy(self.path, kept)
+        return kept
 
     def run(
         self,

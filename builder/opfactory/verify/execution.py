@@ -15,10 +15,10 @@ from typing import Any
 
 from filelock import FileLock
 
+from .. import identity
 from ..backends.engine import Image
 from ..cache import digest, file_sha256
 from ..cell import host_arch
-from ..ds_prebuilt_ops.spec.distribution import package_files
 from ..job import Job
 from ..provision.emulation import find_qemu
 from ..provision.stack import Stack
@@ -79,9 +79,9 @@ def _on_older_cpus(
     models = {name: found.qemu for name, found in sets.items() if found.qemu}
     # A host may lack what a check needs, such as direct I/O. Once it has that, the check is due.
     host = [file_sha256(Path(qemu)), sorted({(one.op, one.status) for one in native})]
-    key = stack.identity and digest([stack.identity, models, host, _all_that_runs(wheel)])
-    if key is None:
+    if stack.identity is None or job.plain:
         return _emulate(job, wheel, stack, qemu, models)
+    key = digest([stack.identity, models, host, _all_that_runs(wheel)])
     # Another cell of this run may be checking the same bytes.
     with FileLock(job.turns / key) if job.turns else contextlib.nullcontext():
         if passed := job.cache.recall(key):
@@ -102,8 +102,9 @@ def _emulate(
         variables = bare_environment(scratch, python.parent) | stack.variables
         # Idle OpenMP threads would spin, in emulation.
         variables |= {"OMP_WAIT_POLICY": "passive", "CUDA_VISIBLE_DEVICES": ""}
-        is_native = wheel.manifest.target.arch == host_arch()
-        command = [*[qemu] * is_native, str(python), *_SELFTEST, "--best-only"]
+        command = [str(python), *_SELFTEST, "--best-only"]
+        if wheel.manifest.target.arch == host_arch():  # Another machine's Python has its own.
+            command.insert(0, qemu)
 
         def emulate(name: str) -> list[Outcome]:
             env = variables | {"QEMU_CPU": models[name]}
@@ -116,11 +117,12 @@ def _emulate(
 
 
 def _all_that_runs(wheel: OpenWheel) -> object:
-    """The wheel's libraries, what its manifest says of them, and the loader with its checks."""
-    manifest, files = wheel.manifest, {**package_files(), **wheel.libraries}
+    """The wheel's libraries, what its manifest says of them, and the factory with its checks."""
+    manifest = wheel.manifest
     return [
-        {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
-        [asdict(replace(op, sources={})) for op in manifest.ops],
+        identity.of_factory(),
+        {name: hashlib.sha256(data).hexdigest() for name, data in wheel.libraries.items()},
+        [asdict(replace(op, sources={}, absent=[])) for op in manifest.ops],
         manifest.instruction_sets,
     ]
 

@@ -26,7 +26,7 @@ def own(tmp_path, monkeypatch):
 
 @contextlib.contextmanager
 def cell(cache, torch, say=print, may_drop=True, size=5 * MB):
-    with room.for_cell(cache, None, say, may_drop) as (used, has_downloaded):
+    with room.for_cell(cache, None, say, may_drop) as used:
 
         def fill(path):
             used.make_room(f"torch {torch}", size)
@@ -35,7 +35,7 @@ def cell(cache, torch, say=print, may_drop=True, size=5 * MB):
 
         used.entry("toolchains", "gcc", lambda path: (path / "gcc").write_bytes(bytes(MB)))
         path = used.entry("torch", torch, fill)
-        has_downloaded()
+        used.end_downloads()
         yield path
 
 

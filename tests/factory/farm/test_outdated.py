@@ -47,7 +47,9 @@ def index(recipes):
             self.send_header("Content-Type", "text/html")
             self.end_headers()
             for name in files[project]:
-                marks = 'data-requires-python="&gt;=3.99"' + " data-yanked=bad" * (name in yanked)
+                marks = 'data-requires-python="&gt;=3.99"' + (
+                    " data-yanked=bad" if name in yanked else ""
+                )
                 self.wfile.write(f'<a href="{name}" {marks}>{name}</a>'.encode())
 
         def log_message(self, *arguments):

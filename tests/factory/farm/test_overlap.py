@@ -67,7 +67,7 @@ def test_all_cells_together_run_no_more_compiles_than_one_would(job, tmp_path, m
     compiler = ["sh", "-c", "echo 1 >> marks; sleep 0.3; echo -1 >> marks"]
 
     def make(number):
-        step = {"output": "a.o", "name": str(number), "label": "a", "key": "", "ways": [[compiler]]}
+        step = {"output": "a.o", "name": str(number), "label": "a", "key": "", "command": compiler}
         (tmp_path / f"{number}.json").write_text(json.dumps(step))
         command = [sys.executable, compile_object.__file__, f"{number}.json"]
         tools.run(*command, cwd=tmp_path, env={compile_object.TURNS: shared.turns})

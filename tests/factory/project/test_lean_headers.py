@@ -1,29 +1,24 @@
 import pytest
 
-from opfactory.project import shortcuts
+from opfactory.project import lean
 
 
 @pytest.mark.parametrize(
-    ("code", "folder", "has_operators"),
+    ("code", "has_operators"),
     [
-        (
-            "void f(torch::Tensor t) { TORCH_CHECK(t.dtype() == at::kHalf); }",
-            "lean-no-python",
-            False,
-        ),
-        ("PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}", "lean", False),
-        ("auto t = torch::empty({1});", "lean-no-python", True),
-        ("at::TensorList all;", "lean-no-python", True),
-        ("using namespace at; auto t = empty({1});", "lean-no-python", True),
-        ("AT_DISPATCH_FLOATING_TYPES(type, name, f);", "lean-no-python", True),
-        ("#include <ATen/cuda/CUDAContext.h>\npy::object o;", "lean", True),
+        ("void f(torch::Tensor t) { TORCH_CHECK(t.dtype() == at::kHalf); }", False),
+        ("PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}", False),
+        ("auto t = torch::empty({1});", True),
+        ("at::TensorList all;", True),
+        ("using namespace at; auto t = empty({1});", True),
+        ("AT_DISPATCH_FLOATING_TYPES(type, name, f);", True),
+        ("#include <ATen/cuda/CUDAContext.h>\npy::object o;", True),
     ],
 )
-def test_a_file_gets_only_the_headers_that_it_names(code, folder, has_operators):
-    include, *defines = shortcuts.lean_headers(f"#include <torch/extension.h>\n{code}")
-    assert include == f"-Inative/{folder}"
-    assert defines == ([] if has_operators else [shortcuts.NO_OPERATORS])
+def test_a_file_gets_operators_only_if_it_may_call_one(code, has_operators):
+    _, *defines = lean.lean_headers(f"#include <torch/extension.h>\n{code}")
+    assert defines == ([] if has_operators else [lean.NO_OPERATORS])
 
 
 def test_a_file_without_the_header_is_left_alone():
-    assert shortcuts.lean_headers("#include <ATen/ATen.h>") == []
+    assert lean.lean_headers("#include <ATen/ATen.h>") == []

@@ -16,7 +16,7 @@ from opfactory.scripts import compile_object
 from support import servers, tools
 
 FILES = {"a.cpp": '#include "a.h"\nint a() { return ANSWER; }\n', "a.h": "#define ANSWER 1\n"}
-PLAIN = [["g++", "-c", "a.cpp"]]
+PLAIN = ["g++", "-c", "a.cpp"]
 
 
 @pytest.fixture
@@ -27,15 +27,15 @@ def make(job, tmp_path, monkeypatch):
     monkeypatch.setattr(object_cache, "install", lambda _: program)
     tools.need("g++")
 
-    def run(*ways, files=(), key="gcc", machine="one", status=0, **more):
-        own = replace(job, cache=Cache(tmp_path / machine), progress=steps.append)
+    def run(command=PLAIN, files=(), key="gcc", machine="one", status=0, plain=False):
+        own = replace(job, cache=Cache(tmp_path / machine), progress=steps.append, plain=plain)
         root = tmp_path / f"project {len(list(tmp_path.glob('project*')))}"
         layout = Layout(root, "", None, None)
-        step = {"output": "a.o", "label": "a", "key": key, "ways": ways or [PLAIN], **more}
-        step["combine"] = ["g++", "-r", "-nostdlib"]
+        step = {"output": "obj/a.o", "name": "a", "label": "a", "key": key, "command": command}
         for name, text in {**FILES, "step.json": json.dumps(step), **dict(files)}.items():
             layout.write(name, text.encode())
-        (root / "toolchain").mkdir()
+        for name in ("toolchain", "obj"):
+            (root / name).mkdir()
         variables = object_cache.configure(own, layout)
         command = [sys.executable, compile_object.__file__, "step.json"]
         result = tools.run(
@@ -51,30 +51,44 @@ def make(job, tmp_path, monkeypatch):
 def test_the_key_has_no_path_time_or_unread_file(make):
     first, second = make(), make(files={"unread.h": "int i;"})
     assert (first.said, second.said) == ("compiled a", "reused a")
-    assert (first.root / "a.o").read_bytes() == (second.root / "a.o").read_bytes()
+    assert (first.root / "obj/a.o").read_bytes() == (second.root / "obj/a.o").read_bytes()
 
 
 @pytest.mark.parametrize(
-    ("ways", "changes"),
+    "changes",
     [
-        ([PLAIN], {"files": {"a.h": "#define ANSWER 2\n"}}),
-        ([PLAIN], {"files": {"a.cpp": "int b;\n"}}),
-        ([PLAIN], {"key": "another gcc"}),
-        ([[["g++", "-O3", "-c", "a.cpp"]]], {}),
-        ([[["g++", "-DX", "-c", "a.cpp"]]], {}),
+        {"files": {"a.h": "#define ANSWER 2\n"}},
+        {"files": {"a.cpp": "int b;\n"}},
+        {"key": "another gcc"},
+        {"command": [*PLAIN, "-O3"]},
+        {"command": [*PLAIN, "-Da=b"]},
+        {"plain": True},
     ],
 )
-def test_the_key_has_all_that_changes_the_object(make, ways, changes):
+def test_the_key_has_all_that_changes_the_object(make, changes):
     make()
-    assert make(*ways, **changes).said == "compiled a"
+    assert make(**changes).said == "compiled a"
 
 
-def test_a_key_has_only_the_compilers_and_the_torch_that_a_file_uses(recipes):
+def test_a_macro_or_folder_that_a_file_never_reads_is_no_reason_to_compile(make):
+    make()
+    assert make([*PLAIN, "-D__ENABLE_CUDA__", "-Icuda"]).said == "reused a"
+
+
+@pytest.mark.parametrize("added", ["b.h", "first/b.h", "first/limits.h", "first/wanted.h"])
+def test_a_new_header_that_the_compiler_would_find_first(make, added):
+    text = '#include "b.h"\n#include <limits.h>\n#if __has_include(<wanted.h>)\nint c;\n#endif\n'
+    files, command = {"a.cpp": text, "second/b.h": "int b;\n"}, [*PLAIN, "-Ifirst", "-Isecond"]
+    make(command, files)
+    assert make(command, files | {added: "int added;\n"}).said == "compiled a"
+
+
+def test_a_key_has_only_the_compilers_and_the_torch_that_a_file_uses():
     def keys(gcc="1", cuda="1", libraries="1", torch="2.13.0"):
         roles = {"gcc": gcc, "cuda": cuda, "libraries": libraries}
         packages = [{"role": k, "name": k, "sha256": v} for k, v in roles.items()]
         toolchain = SimpleNamespace(packages=packages)
-        found = object_cache.Keys.of_cell(toolchain, torch, recipes.native)
+        found = object_cache.Keys.of_cell(toolchain, torch)
         return [found.of(False, False), found.of(False, True), found.of(True, False)]
 
     def changed(**other):
@@ -86,36 +100,25 @@ def test_a_key_has_only_the_compilers_and_the_torch_that_a_file_uses(recipes):
     assert changed(libraries="2") == [False, False, False]
 
 
-def test_files_that_do_not_merge_are_compiled_apart_and_not_tried_again(make, tmp_path):
-    files = {f"{name}.cpp": f"static int clash; int {name}() {{ return clash; }}" for name in "ab"}
-    files["merged.cpp"] = '#include "a.cpp"\n#include "b.cpp"\n'
-    ways = [["g++", "-c", "merged.cpp"]], [["g++", "-c", f"{name}.cpp"] for name in "ab"]
-    first = make(*ways, files=files)
-    assert first.said == "compiled a, the plain way"
-    assert all(name in (first.root / "a.o").read_bytes() for name in (b"_Z1av", b"_Z1bv"))
-    assert make(*ways, files=files).said == "reused a"
-
-
 @pytest.mark.parametrize(
     ("message", "killed"),
     [("Killed signal terminated program cc1plus", True), ("No space left on device", False)],
 )
-def test_a_fault_of_the_machine_does_not_lead_to_the_plain_way(make, message, killed):
-    failing = [["g++", "-c", "fails.cpp"]]
-    result = make(failing, PLAIN, files={"fails.cpp": f"#error {message}\n"}, status=1)
-    assert not (result.root / "a.o").exists()
+def test_a_compiler_that_was_killed_is_told_from_other_failures(make, message, killed):
+    result = make(files={"a.cpp": f"#error {message}\n"}, status=1)
+    assert not (result.root / "obj/a.o").exists()
     assert (result.root / compile_object.KILLED).exists() == killed
 
 
 def test_a_damaged_entry_is_not_trusted(make, tmp_path):
-    good = (make().root / "a.o").read_bytes()
+    good = (make().root / "obj/a.o").read_bytes()
     entries = [path for path in tmp_path.glob("one/objects/*/*/*") if len(path.name) > 20]
     assert entries
     for path in entries:
         data = path.read_bytes()
         path.write_bytes(data[:-30] + bytes([data[-30] ^ 1]) + data[-29:])
     again = make()
-    assert (again.said, (again.root / "a.o").read_bytes()) == ("compiled a", good)
+    assert (again.said, (again.root / "obj/a.o").read_bytes()) == ("compiled a", good)
 
 
 @pytest.mark.parametrize("kind", ["redis", "folder"])
@@ -136,27 +139,3 @@ def test_a_remote_that_is_down_or_misspelt(make, monkeypatch):
     monkeypatch.setenv(object_cache.REMOTE, "cache:6379")
     with pytest.raises(InputError, match="Set it to redis://"):
         make()
-
-
-def test_a_way_whose_object_fails_its_trial_is_passed_over_each_time(make):
-    lacking = '__attribute__((visibility("hidden"))) int b(); int a() { return b(); }'
-    ways, files = ([["g++", "-c", "lacks.cpp"]], PLAIN), {"lacks.cpp": lacking}
-    trial = ["g++", "-shared", "-o", "a.so", "a.o"]
-    for said in ("compiled a, the plain way", "reused a"):
-        result = make(*ways, files=files, trial=trial)
-        assert result.said == said
-        assert b"_Z1bv" not in (result.root / "a.o").read_bytes()
-
-
-def test_a_precompiled_header_is_made_only_for_a_file_that_has_to_be_compiled(make):
-    header = {"output": "a.gch", "name": "header", "label": "header", "key": "gcc"}
-    header["ways"] = [[["g++", "-x", "c++-header", "-c", "a.h"]]]
-    runs = [make(files={"a.gch.json": json.dumps(header)}, after="a.gch") for _ in range(2)]
-    assert [(run.root / "a.gch").exists() for run in runs] == [True, False]
-
-
-def test_an_object_that_another_cell_made_the_plain_way_does_not_replace_a_shortcut(make):
-    make(PLAIN)
-    quick = make([["g++", "-c", "quick.cpp"]], PLAIN, files={"quick.cpp": "int quick;\n"})
-    assert quick.said == "compiled a"
-    assert b"quick" in (quick.root / "a.o").read_bytes()

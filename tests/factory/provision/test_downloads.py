@@ -80,7 +80,7 @@ def test_a_lasting_fault_gets_one_message_and_a_passing_one_a_retry(job, serve, 
     with serve([fault] * 99), pytest.raises(FactoryError, match=message) as error:
         fetch(job)
     assert "hunter2" not in str(error.value) + job.log.path.read_text()
-    with serve([fault] * (fault != 401)):
+    with serve([] if fault == 401 else [fault]):
         assert fetch(job).stat().st_size == 4096
 
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from opfactory import identity
 from opfactory.cache import Cache
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops.spec.manifest import Op
@@ -20,10 +21,10 @@ def is_emulated(job, tmp_path, monkeypatch):
     job, qemu = replace(job, cache=Cache(tmp_path / "cache")), tmp_path / "qemu"
     monkeypatch.setattr(execution, "find_qemu", lambda arch: str(qemu))
 
-    def verify(library=b"1", op=OP, torch="a", emulator="7", loader=b"", here="passed", ends=None):
+    def verify(library=b"1", op=OP, torch="a", emulator="7", factory="", here="passed", ends=None):
         runs, outcome = [], replace(PASSED, status=ends or "passed")
         monkeypatch.setattr(execution, "_emulate", lambda *given: runs.append(given) or [outcome])
-        monkeypatch.setattr(execution, "package_files", lambda: {"checks.py": loader})
+        monkeypatch.setattr(identity, "of_factory", lambda: factory)
         qemu.write_text(emulator)
         target = SimpleNamespace(arch=host_arch())
         manifest = SimpleNamespace(target=target, ops=[op], instruction_sets={})
@@ -49,7 +50,7 @@ def test_the_same_bytes_are_emulated_once_whatever_their_sources(is_emulated):
         {"op": replace(OP, files={"avx2": "op.so"})},
         {"torch": "b"},
         {"emulator": "8"},
-        {"loader": b"a stricter check"},
+        {"factory": "with a stricter check"},
         {"here": "skipped"},
     ],
     ids=min,

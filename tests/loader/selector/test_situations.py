@@ -23,7 +23,7 @@ USUAL = {("devpi", "pip"), ("pypiserver", "uv"), ("s3", "old-pip"), ("s3", "uv")
             (kind, installer),
             id=f"{kind}-{installer}",
             marks=[pytest.mark.xdist_group(kind)]
-            + [pytest.mark.slow] * (kind != "static" and (kind, installer) not in USUAL),
+            + ([] if kind == "static" or (kind, installer) in USUAL else [pytest.mark.slow]),
         )
         for kind in ("static", "devpi", "pypiserver", "s3")
         for installer in INSTALLERS

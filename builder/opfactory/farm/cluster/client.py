@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ... import __version__, pipeline
+from ... import identity, pipeline
 from ...cell import Cell, host_arch
 from ...ds_prebuilt_ops.spec.urls import redact
 from ...errors import FactoryError, InputError
@@ -105,7 +105,8 @@ class Cluster:
         paths = (path for path in folder.rglob("*") if path.is_file())
         native = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
         pins = dict(job.lock.groups)
-        return Order(__version__, cell, job.recipes, native, pins, self.backend, job.offline)
+        factory = identity.of_factory()
+        return Order(factory, cell, job.recipes, native, pins, self.backend, job.offline, job.plain)
 
 
 def _accept_pins(job: Job, delivery: Delivery) -> bool:

@@ -6,7 +6,7 @@ import traceback
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ... import __version__, backends, pipeline
+from ... import backends, identity, pipeline
 from ...cache import Cache
 from ...cache.lockfile import Lock, Pin
 from ...cell import Cell, host_arch
@@ -23,13 +23,14 @@ from ...system.process import Log
 @dataclass(frozen=True)
 class Order:
     version: str
-    """Of the factory that sends it."""
+    """The identity of the factory that sends it."""
     cell: Cell
     recipes: Recipes
     native: dict[str, bytes]
     pins: dict[str, list[Pin]]
     backend: str
     offline: bool
+    plain: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,9 @@ class Delivery:
 
 def fulfil(order: Order) -> Delivery:
     """Publishes nothing, so it does no harm to run twice or to die at any point."""
-    if order.version != __version__:
+    if order.version != identity.of_factory():
         raise FactoryError(
-            f"a worker has opfactory {__version__}, and this is {order.version}. Install the same "
-            "on all."
+            "a worker has other code of opfactory than this machine. Install the same on all."
         )
     cache = Cache.open()
     with cache.scratch() as scratch:
@@ -58,6 +58,7 @@ def fulfil(order: Order) -> Delivery:
         log, lock = Log(scratch / "log"), Lock(scratch / "matrix.lock", dict(order.pins))
         recipes = replace(order.recipes, native=scratch / "native")
         job = Job(recipes, cache, log, lambda text: log.write(f"# {text}\n"), lock, order.offline)
+        job = replace(job, plain=order.plain)
         try:
             wheel, files = _build(job, order, scratch / "index")
         except Exception as error:

@@ -1,0 +1,36 @@
+"""What the factory knows of an environment that has torch and DeepSpeed installed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .ds_prebuilt_ops.spec import environment
+from .ds_prebuilt_ops.spec.environment import DeepSpeed, Environment, Torch
+
+
+@dataclass(frozen=True)
+class Existing:
+    executable: Path
+    python: str
+    torch: Torch
+    torch_sha256: str
+    """Of torch's libraries and headers."""
+    has_released_torch: bool
+    """Whether its torch is PyTorch's own wheel, unchanged."""
+    deepspeed: DeepSpeed
+    gpu_arch: list[str]
+    """torch's own."""
+    paths: list[Path]
+    libraries: list[Path]
+    """Those that importing torch loads."""
+    prefix: Path
+    is_writable: bool
+    loader_version: str | None
+    binary: Path | None
+    """The package folder of a binary wheel that is installed."""
+
+    @property
+    def environment(self) -> Environment:
+        machine = environment.with_packages(None, None, str(self.executable))
+        return replace(machine, python=self.python, torch=self.torch, deepspeed=self.deepspeed)

@@ -1,0 +1,50 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from opfactory import matrix
+from opfactory.blueprint import resolve
+from opfactory.cell import Checkout, InstalledTorch, Release
+from opfactory.index import changes
+
+
+@pytest.fixture
+def cell(recipes):
+    axes = {"deepspeed": Release("0.20.3"), "python": "3.12", "torch": "2.13.0", "cuda": "cpu"}
+    return matrix.lone_cell(axes | {"arch": "x86_64"}, [], ["training"], 1, recipes)
+
+
+def vendors(sha256="a"):
+    found = SimpleNamespace(torch=SimpleNamespace(fingerprint="f" * 64), torch_sha256=sha256 * 64)
+    return InstalledTorch(found, is_private=True)
+
+
+def with_shortcuts(job, cell):
+    return {op for op, one in resolve(job, cell).shortcuts.items() if one.lean or one.share}
+
+
+def test_shortcuts_reach_only_what_was_compared(job, cell, tmp_path):
+    assert {"async_io", "cpu_adam"} & with_shortcuts(job, cell) == {"cpu_adam"}
+    for name in ("setup.py", "op_builder", "csrc"):
+        (tmp_path / name).touch()
+    (tmp_path / "version.txt").write_text("0.20.3")
+    for other in (
+        {"deepspeed": Release("0.99.0")},
+        {"deepspeed": Checkout(tmp_path)},
+        {"torch": "2.1.2"},
+        {"torch_origin": vendors()},
+    ):
+        assert with_shortcuts(job, replace(cell, **other)) == set()
+    assert with_shortcuts(replace(job, plain=True), cell) == set()
+
+
+def test_a_wheel_with_shortcuts_does_not_pass_for_a_plain_one(job, cell):
+    usual, plain = (resolve(replace(job, plain=value), cell).inputs for value in (False, True))
+    assert changes.between(usual, plain) == ["plain: was False, is now True"]
+    assert changes.between(plain, usual) == []
+
+
+def test_a_private_torch_is_an_input(job, cell):
+    old, new = (resolve(job, replace(cell, torch_origin=vendors(one))).inputs for one in "ab")
+    assert changes.between(old, new) == [f"torch: was {'a' * 12}, is now {'b' * 12}"]
