@@ -1,80 +1,97 @@
-"""Reads the stacks in a uv.lock, a poetry.lock or a pylock.toml."""
+"""Reads the stacks in a uv.lock, a poetry.lock, a pdm.lock or a pylock.toml."""
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import Any
 
 import tomli
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from .found import Found, UnclearError, applies, python_beside, text_of, with_flavour
+from . import locations, machines
+from .dependencies import location_in
+from .found import Found, Result, UnclearError, text_of
+from .machines import Machine
 
-_Package = dict[str, Any]
-_NOT_A_RELEASE = {"git", "vcs", "path", "directory", "editable", "archive", "url", "file"}
+_Table = dict[str, Any]
 
 
-def read(path: Path) -> list[Found]:
+def read(path: Path) -> list[Result]:
     lock = tomli.loads(text_of(path))
-    version = lock.get("lock-version") or lock.get("metadata", {}).get("lock-version")
-    newest = 2 if "metadata" in lock else 1
-    if int(str(version or lock["version"]).partition(".")[0]) > newest:
-        raise UnclearError("its format is newer than this opfactory reads. Upgrade opfactory")
+    metadata = lock.get("metadata", {})
+    if "lock_version" in metadata:  # PDM's
+        check_format(metadata["lock_version"], 4)
+    elif metadata:  # Poetry's
+        check_format(metadata["lock-version"], 2)
+    else:
+        check_format(lock.get("lock-version") or lock["version"], 1)
     packages = [*lock.get("package", ()), *lock.get("packages", ())]
     deepspeeds, torches = (
         [one for one in packages if one["name"].lower() == name] for name in ("deepspeed", "torch")
     )
     if not deepspeeds:
         return []
-    python = _python(lock, torches, python_beside(path))
-    torches = [one for one in torches if _is_for(one, python)]
-    if not torches:
-        raise UnclearError(f"it locks no torch for Linux and Python {python}")
-    return [
-        Found(_release(deepspeed), python, with_flavour(torch["version"], _indexes(torch)))
-        for deepspeed in deepspeeds
-        for torch in torches
-        if _is_for(deepspeed, python)
-    ]
-
-
-def _python(lock: dict[str, Any], torches: list[_Package], beside: str | None) -> str:
-    """The lock tells it if it allows one Python, or has torch's wheels for only one."""
-    files = str([torch.get("wheels") or torch.get("files") for torch in torches])
-    minors = {int(minor) for minor in re.findall(r"-cp3(\d+)-", files)} or set(range(6, 30))
-    allowed = lock.get("requires-python") or lock.get("metadata", {}).get("python-versions") or ""
-    # Poetry has short forms of its own.
-    allowed = re.sub(r"^~?(3\.\d+)(\.[\d*]+)?$", r"==\1.*", allowed).replace("^", ">=").strip("* ")
-    try:
-        specifier = SpecifierSet(f"{allowed}*" if allowed.endswith(".") else allowed)
-    except InvalidSpecifier:
-        specifier = SpecifierSet()
-    found = [m for m in minors if any(f"3.{m}.{patch}" in specifier for patch in range(30))]
-    if beside in [f"3.{minor}" for minor in found]:
-        return str(beside)
-    if len(found) != 1:
+    wheels = [wheel for torch in torches for wheel in _wheels(torch)]
+    machine = machines.choose(path, _pythons(lock), wheels)
+    deepspeeds = [one for one in deepspeeds if _is_for(one, machine)]
+    torches = [one for one in torches if _is_for(one, machine)]
+    if not deepspeeds or not torches:
         raise UnclearError(
-            "it does not tell the Python. Name one that it allows in .python-version"
+            f"it locks no {'torch' if deepspeeds else 'DeepSpeed'} for Linux and Python "
+            f"{machine.python}. Lock it for those"
         )
-    return f"3.{found[0]}"
+    return [_stack(deepspeed, torch, machine) for deepspeed in deepspeeds for torch in torches]
 
 
-def _is_for(package: _Package, python: str) -> bool:
+def has_member(uv_lock: Path, project: Path) -> bool:
+    """Whether a project is in the workspace that a uv.lock is for."""
+    folder = project.relative_to(uv_lock.parent).as_posix()
+    packages = tomli.loads(text_of(uv_lock)).get("package", ())
+    return any(_location(one) == folder for one in packages)
+
+
+def check_format(version: object, newest: int) -> None:
+    if int(str(version).partition(".")[0]) > newest:
+        raise UnclearError("its format is newer than this opfactory reads. Upgrade opfactory")
+
+
+def _stack(deepspeed: _Table, torch: _Table, machine: Machine) -> Result:
+    if _location(deepspeed):
+        return locations.not_deepspeeds()
+    wheel = _location(torch)
+    try:
+        version = locations.torch_version(wheel) if wheel else torch["version"]
+    except UnclearError as error:
+        return error
+    source = torch.get("source", {})
+    index = torch.get("index") or source.get("registry") or source.get("url")
+    indexes = (index,) if index else ()
+    return Found(deepspeed["version"], machine.python, version, machine.arch, indexes, wheel)
+
+
+def _pythons(lock: _Table) -> str:
+    metadata = lock.get("metadata", {})
+    targets = "|".join(target["requires_python"] for target in metadata.get("targets", ()))
+    return str(lock.get("requires-python") or metadata.get("python-versions") or targets)
+
+
+def _wheels(package: _Table) -> list[str]:
+    files = package.get("wheels") or package.get("files") or ()
+    names = [one.get("name") or one.get("filename") or location_in(one) for one in files]
+    return [*names, _location(package)]
+
+
+def _is_for(package: _Table, machine: Machine) -> bool:
     markers = package.get("resolution-markers") or package.get("markers") or package.get("marker")
     if isinstance(markers, dict):  # Poetry's, for each group.
         markers = list(markers.values())
-    return any(
-        applies(one, python) for one in (markers if isinstance(markers, list) else [markers])
-    )
+    return any(map(machine.has, markers if isinstance(markers, list) else [markers]))
 
 
-def _indexes(package: _Package) -> list[str]:
-    return [str(package.get(key)) for key in ("source", "index")]
-
-
-def _release(package: _Package) -> str:
+def _location(package: _Table) -> str:
+    """The package's path or URL, if it comes from no index."""
     source = package.get("source", {})
-    if _NOT_A_RELEASE & {*package, *([source["type"]] if "type" in source else source)}:
-        raise UnclearError("its DeepSpeed is a fork. Add it to the matrix with `git` or `path`")
-    return str(package["version"])
+    if source.get("type") == "legacy":  # Poetry's word for an index.
+        return ""
+    # pylock.toml has a table for each kind of source, and PDM's keys are in the package itself.
+    table = source or package.get("vcs") or package.get("directory") or package.get("archive")
+    return location_in(table or package)

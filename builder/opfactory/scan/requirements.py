@@ -2,73 +2,102 @@
 
 from __future__ import annotations
 
+import optparse
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import parse_wheel_filename
+from . import dependencies
+from .dependencies import Dependency, Indexes
+from .flavours import PYPI_INDEX
+from .found import NotUnderstoodError, Result, UnclearError, real, text_of
 
-from ..ds_prebuilt_ops.spec.urls import redact
-from .found import Found, UnclearError, applies, python_beside, text_of, with_flavour
-
-_INCLUDE = re.compile(r"(?:-([rc])|--(r)equirement|--(c)onstraint)[ =]*(.+)")
-_FORK = re.compile(
-    r"(?i)(-e|--editable|git\+|https?:|\.).*[/=]deepspeed(\.git|-\d.*)?/?($|[@#&\[])"
-)
-_OURS = re.compile(r"(?i)(torch|deepspeed)(?![\w.-])")
+_MAY_MATTER = re.compile(r"(?i)deepspeed|torch(?![\w.-])|^(-[rcif]|--(req|constr|index|extra))")
 
 
-def read(path: Path) -> list[Found]:
-    lines = list(_lines(path, set()))
-    wanted = [line for line, is_constraint in lines if not is_constraint]
-    if any(map(_FORK.match, wanted)):
-        raise UnclearError("its DeepSpeed is a fork. Add it to the matrix with `git` or `path`")
-    if not any(line.lower().startswith("deepspeed") and _OURS.match(line) for line in wanted):
-        return []
-    python = python_beside(path)
-    if python is None:
-        raise UnclearError("it does not tell the Python. Put a .python-version file beside it")
-    named = [_requirement(line) for line, _ in lines if _OURS.match(line)]
-    named = [one for one in named if applies(one.marker and str(one.marker), python)]
-    indexes = [line for line, _ in lines if line.startswith("-")]
-    return [Found(_pin("deepspeed", named), python, with_flavour(_pin("torch", named), indexes))]
+def read(path: Path) -> list[Result]:
+    requirements = Requirements()
+    requirements.add(text_of(path), path)
+    return requirements.stacks(path)
 
 
-def _lines(path: Path, seen: set[Path], is_constraint: bool = False) -> Iterator[tuple[str, bool]]:
-    """Yield each line of a file and of those that it includes, and whether it only constrains."""
-    if path.resolve() in seen:
-        return
-    seen.add(path.resolve())
-    for raw in re.sub(r"\\\r?\n", " ", text_of(path)).splitlines():
-        line = re.split(r"(?:^|\s)(?:#|--hash\b)", raw, maxsplit=1)[0].strip()
-        if included := _INCLUDE.fullmatch(line):
-            if "://" in included[4]:
-                raise UnclearError(f"it includes {redact(included[4])}, and scan uses no network")
-            only_constrains = is_constraint or "c" in included.groups()[:3]
-            yield from _lines(path.parent / included[4].strip("'\""), seen, only_constrains)
-        elif line:
-            yield line, is_constraint
+@dataclass
+class Requirements:
+    """What some lines of pip's say, with the files that they include."""
+
+    listed: list[Dependency] = field(default_factory=list)
+    index: str = PYPI_INDEX
+    other_indexes: list[str] = field(default_factory=list)
+    included: set[tuple[Path, bool]] = field(default_factory=set)
+    """Each file, and whether as constraints: one file can be included in both ways."""
+    not_understood: list[str] = field(default_factory=list)
+
+    def add(self, text: str, path: Path, is_constraint: bool = False, within: str = "") -> None:
+        for number, line in _lines(text):
+            try:
+                self._add_line(line, path, is_constraint)
+            except ValueError:
+                problem = f"line {number} of {within or path.name} is not a requirement"
+                if _MAY_MATTER.search(line):
+                    raise UnclearError(f"{problem}: {line!r}. Correct it") from None
+                self.not_understood.append(problem)
+
+    def wants_deepspeed(self) -> bool:
+        return dependencies.wants_deepspeed(self.listed)
+
+    def stacks(self, path: Path, pythons: str = "") -> list[Result]:
+        if not self.wants_deepspeed():
+            return [NotUnderstoodError(f"{one}. Correct it") for one in self.not_understood[:1]]
+        indexes = Indexes([self.index, *self.other_indexes])
+        found = dependencies.stack(path, self.listed, indexes, pythons)
+        return [replace(found, included=frozenset(file for file, _ in self.included))]
+
+    def _add_line(self, line: str, path: Path, is_constraint: bool) -> None:
+        if not line.startswith("-"):
+            # What follows a requirement, such as --hash, does not change the stack.
+            dependency = dependencies.parse(re.split(r" (?:--|-C)", line)[0])
+            self.listed.append(replace(dependency, is_constraint=is_constraint))
+            return
+        options = _options(line)
+        self.index = options.index_url or self.index
+        self.other_indexes += [*options.extra_index_urls, *options.find_links]
+        for target in options.editables:
+            # An editable is never a package's name, even with no slash in it.
+            self.listed.append(dependencies.parse(target if "/" in target else f"./{target}"))
+        for name in options.requirements:
+            self._include(name, path, is_constraint=False)
+        for name in options.constraints:
+            self._include(name, path, is_constraint=True)
+
+    def _include(self, name: str, parent: Path, is_constraint: bool) -> None:
+        name = re.sub(r"^file:(//)?", "", name)
+        if "://" in name:
+            raise UnclearError(f"it includes {name}, and scan uses no network. Include a copy")
+        path = parent.parent / name
+        if (real(path), is_constraint) not in self.included:
+            self.included.add((real(path), is_constraint))
+            self.add(text_of(path), path, is_constraint)
 
 
-def _requirement(line: str) -> Requirement:
+# These two use pieces of pip's parser, because the whole of it fetches the URLs that a file
+# includes and fills in environment variables. They import late, since every command imports scan.
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    from pip._internal.req import req_file
+
+    # Comments go first, as in uv, so that a backslash in one never swallows the next line.
+    lines = (req_file.COMMENT_RE.sub("", line).rstrip() for line in text.splitlines())
+    for number, line in req_file.join_lines(enumerate(lines, start=1)):
+        if words := line.split():
+            yield number, " ".join(words)
+
+
+def _options(line: str) -> optparse.Values:
+    from pip._internal.req import req_file
+
     try:
-        return Requirement(re.split(r"\s--", line, maxsplit=1)[0])
-    except InvalidRequirement:
-        raise UnclearError(f"its line for {line.split()[0][:40]!r} is not a requirement") from None
-
-
-def _pin(name: str, requirements: list[Requirement]) -> str:
-    versions = set()
-    for requirement in (one for one in requirements if one.name.lower() == name):
-        filename = unquote(urlsplit(requirement.url or "").path.rpartition("/")[2])
-        if name == "torch" and filename.endswith(".whl"):
-            versions.add(str(parse_wheel_filename(filename)[1]))
-        elif requirement.url:
-            raise UnclearError(f"its {name} comes from a URL, and may be no release")
-        exact = (one.version for one in requirement.specifier if one.operator in ("==", "==="))
-        versions.update(version for version in exact if "*" not in version)
-    if len(versions) != 1:
-        raise UnclearError(f"it does not pin one version of {name}. Pin it with ==, or scan a lock")
-    return versions.pop()
+        return req_file.get_line_parser(None)(line)[1]
+    except req_file.OptionParsingError as error:
+        raise ValueError(error.msg) from error

@@ -1,14 +1,12 @@
-"""Walks folders for environments and pinning files, and makes a matrix of what they hold."""
+"""Reads each place that may have DeepSpeed, and makes a matrix of the stacks there."""
 
 from __future__ import annotations
 
 import json
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-
-from packaging.version import Version
 
 from .. import matrix
 from ..cell import AXES, PYPI, Release
@@ -19,39 +17,44 @@ from ..matrix import spelling
 from ..matrix.reader import DEFAULTS
 from ..recipes import Recipes
 from ..recipes.yamlfile import Place
-from . import environments, locks, requirements
-from .found import Found, UnclearError
+from . import flavours, kinds
+from .found import Found, NotPinnedError, NotUnderstoodError, Result, UnclearError, real
+from .places import Places
 
 Stacks = dict[tuple[str, ...], list[Path]]
 """The five values of each stack, and where it was found."""
 
-_Reader = Callable[[Path], list[Found]]
-_LOCK = re.compile(r"uv\.lock|poetry\.lock|pylock(\.[^.]+)?\.toml")
-_PASSED_OVER = {".git", "node_modules", "__pycache__", "site-packages"}
-
 
 def scan(paths: Sequence[Path], recipes: Recipes) -> tuple[Stacks, list[str]]:
     """Also return, for each place that gives no stack, its path and the reason."""
+    places = Places()
+    for root in paths:
+        places.add(root)
+    results = {path: _read(path, reader, recipes) for path, reader in places.readers.items()}
+    found = {
+        path: clear
+        for path, its in results.items()
+        if (clear := [one for one in its if isinstance(one, Found)])
+    }
     stacks: Stacks = {}
-    unclear: list[str] = []
-    for path, reader in dict(place for root in paths for place in _places(root, unclear)).items():
-        try:
-            found = reader(path)
-            if not found and path in paths:
-                raise UnclearError("it has no DeepSpeed")
-        except (UnclearError, OSError) as error:
-            found = []
-            unclear.append(f"{path}: {error}.")
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            found = []
-            unclear.append(f"{path}: it is damaged ({type(error).__name__}: {error}).")
-        for stack in found:
-            try:
-                stacks.setdefault(_axes(stack, path, recipes), []).append(path)
-            except (ValueError, InputError) as error:
-                unclear.append(f"{path}: {error}")
+    unclear = places.problems
+    for path, its in results.items():
+        # conda's base may have no DeepSpeed itself, and hold environments that do.
+        if path in paths and not any(results[one] for one in results if one.is_relative_to(path)):
+            unclear.append(f"{path}: it has no DeepSpeed.")
+        for result in _not_settled_elsewhere(path, its, found):
+            if isinstance(result, Found):
+                try:
+                    stacks.setdefault(_axes(result, path, recipes), []).append(path)
+                except (ValueError, InputError) as error:
+                    unclear.append(f"{path}: {error}")
+            elif path in paths or not isinstance(result, NotUnderstoodError):
+                unclear.append(f"{path}: {result}.")
     ordered = sorted(stacks, key=lambda axes: ([numbers(value) for value in axes], axes))
-    return {axes: stacks[axes] for axes in ordered}, list(map(redact, unclear))
+    return (
+        {axes: list(dict.fromkeys(stacks[axes])) for axes in ordered},
+        [redact(line) for line in dict.fromkeys(unclear)],
+    )
 
 
 def matrix_text(stacks: Stacks) -> str:
@@ -63,51 +66,59 @@ def matrix_text(stacks: Stacks) -> str:
     return "\n".join(lines)
 
 
-def _places(root: Path, unclear: list[str]) -> Iterator[tuple[Path, _Reader]]:
-    if not root.exists():
-        raise InputError(f"{root} does not exist. Name a folder, an environment or a file.")
-    if not root.is_dir():
-        if root.suffix.lower() not in (".txt", ".in", ".lock") and not _LOCK.fullmatch(root.name):
-            raise InputError(
-                f"{root} is not a requirements file, uv.lock, poetry.lock or pylock.toml. "
-                "Name one of those, or its folder."
-            )
-        yield root, locks.read if _LOCK.fullmatch(root.name) else requirements.read
+def _read(path: Path, reader: kinds.Reader, recipes: Recipes) -> list[Result]:
+    try:
+        return [_with_flavour(result, recipes) for result in reader(path)]
+    except UnclearError as error:
+        return [error]
+    except OSError as error:
+        return [UnclearError(error)]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        return [UnclearError(f"it is damaged ({cause}). Correct it, or make it again")]
 
-    def on_error(error: OSError) -> None:
-        if root.is_dir():
-            unclear.append(f"{error.filename}: {error.strerror}.")
 
-    for name, folders, files in os.walk(root, onerror=on_error):
-        folder = Path(name)
-        folders[:] = sorted(set(folders) - _PASSED_OVER)
-        if environments.is_environment(folder):
-            # conda's base holds its other environments.
-            folders[:] = [one for one in folders if one == "envs"]
-            if folder != root or not folders or any(folder.glob("lib/*/site-packages/deepspeed")):
-                yield folder, environments.read
+def _with_flavour(result: Result, recipes: Recipes) -> Result:
+    if not isinstance(result, Found):
+        return result
+    try:
+        return replace(result, torch=flavours.torch_with_flavour(result, recipes.torch.index))
+    except UnclearError as error:
+        return error
+
+
+def _not_settled_elsewhere(
+    path: Path, results: list[Result], found: dict[Path, list[Found]]
+) -> Iterator[Result]:
+    """A file's lock, or a file that includes it, makes the choices that it leaves open."""
+    if not results:
+        return
+    locked = [one for lock in found if kinds.is_lock_of(lock, path) for one in found[lock]]
+    file = real(path)
+    is_included = any(file in one.included for stacks in found.values() for one in stacks)
+    for result in results:
+        if isinstance(result, NotPinnedError) and (locked or is_included):
             continue
-        for link in (folder / one for one in folders if (folder / one).is_symlink()):
-            if environments.is_environment(link):
-                yield link, environments.read
-        for file in sorted(files):
-            if _LOCK.fullmatch(file):
-                yield folder / file, locks.read
-            elif re.search(r"(?i)requirements.*\.txt$", f"{folder.name}/{file}"):
-                yield folder / file, requirements.read
+        # The lock knows the flavour better. With other versions, it is stale, and both count.
+        if isinstance(result, Found) and _versions(result) in map(_versions, locked):
+            continue
+        yield result
+
+
+def _versions(found: Found) -> tuple[str, str]:
+    return _in_full(found.deepspeed), _in_full(found.torch).partition("+")[0]
+
+
+def _in_full(version: str) -> str:
+    """To an installer, ==2.9 is 2.9.0."""
+    return re.sub(r"^(\d+\.\d+)(?=$|\+)", r"\1.0", version)
 
 
 def _axes(found: Found, path: Path, recipes: Recipes) -> tuple[str, ...]:
     """Put the stack through the matrix's own rules, so that what is printed can be planned."""
-
-    def in_full(version: str) -> str:
-        """To an installer, ==2.9 is 2.9.0."""
-        public, plus, local = version.partition("+")
-        return public + ".0" * (3 - len(Version(public).release)) + plus + local
-
-    torch = spelling.torch(in_full(found.torch), recipes)
+    torch = spelling.torch(_in_full(found.torch), recipes)
     axes: dict[str, list[object]] = {
-        "deepspeed": [Release(str(spelling.deepspeed(in_full(found.deepspeed), recipes)))],
+        "deepspeed": [Release(str(spelling.deepspeed(_in_full(found.deepspeed), recipes)))],
         "python": [spelling.python(found.python, recipes)],
         "torch": [torch],
         "cuda": [torch[1] or PYPI],
