@@ -27,7 +27,7 @@ def package_at(location: str) -> str:
         name = file_name(repository)
     else:
         name = file_name(location)
-    name = canonicalize_name(re.split(r"[\[=]|-v?\d", ARCHIVE.sub("", name))[0])
+    name = canonicalize_name(re.split(r"[\[=]|-v?\d+\.\d", ARCHIVE.sub("", name))[0])
     return "torch" if name == "pytorch" else name
 
 

@@ -126,6 +126,7 @@ def save(folder, files, **options):
         ({"requirements.txt": PLAIN + "-c constraints.txt", "constraints.txt": PINS}, CPU),
         ({"requirements.txt": PINS + "git+https://host/Megatron-DeepSpeed\nnumpy=1"}, CPU),
         ({"requirements.txt": "torch==2.13.0\ndeepspeed==0.20.2\t--global-option=x"}, PYPIS),
+        ({"requirements.txt": PINS + "git+https://host/org/pytorch-3dunet.git"}, CPU),
         ({"requirements.in": PINS}, CPU),
         ({"requirements-dev.lock": "-e file:.\n" + PINS}, CPU),
         ({"requirements/linux/gpu/train.in": PINS}, CPU),
