@@ -97,12 +97,14 @@ def stack(
             f"its torch wheel is not for Python {machine.python} on {machine.arch} Linux. "
             "Give each wheel a marker, or pin torch with =="
         )
+    # Unlike ==, === takes no flavour that it does not name, whatever the indexes offer.
+    is_literal = any("===" in str(one.specifier) for one in torches)
     return Found(
         deepspeed=_pin("deepspeed", deepspeeds),
         python=machine.python,
         torch=torch or _pin("torch", torches),
         arch=machine.arch,
-        indexes=indexes.of(torches),
+        indexes=() if is_literal else indexes.of(torches),
         torch_wheel=wheel,
     )
 

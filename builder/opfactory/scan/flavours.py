@@ -31,7 +31,7 @@ def torch_with_flavour(found: Found, mirror: str) -> str:
     # Any other index is taken to pass on PyPI's torch, unless it is named for a flavour.
     if found.indexes and all(any(map(_FLAVOUR.fullmatch, _parts(url))) for url in found.indexes):
         raise NotPinnedError(
-            f"its torch comes from {found.indexes[0]}, which is neither PyPI nor PyTorch's index. "
+            f"its torch comes from {found.indexes[0]}, which may not hold PyTorch's releases. "
             f"{pin}, or name that mirror as `index` in torch.add.yaml, in OPFACTORY_RECIPES"
         )
     return found.torch

@@ -44,6 +44,9 @@ def read(path: Path) -> list[Result]:
         except UnclearError as error:
             chosen = " and ".join(sorted(names - {_MAIN}))
             results.append(type(error)(f"with {chosen}, {error}") if chosen else error)
+    if results and "pixi" in tools:
+        # pixi's table can take torch from conda, or from an index of its own.
+        raise NotPinnedError("its [tool.pixi] is not read. Scan its pixi.lock")
     for name, table in tools.items():
         if name not in _TOOLS_READ and _depends_on_deepspeed(table):
             results.append(NotPinnedError(f"its [tool.{name}] is not read. Scan a lock"))

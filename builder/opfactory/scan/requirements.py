@@ -11,7 +11,7 @@ from pathlib import Path
 from . import dependencies
 from .dependencies import Dependency, Indexes
 from .flavours import PYPI_INDEX
-from .found import NotUnderstoodError, Result, UnclearError, real, text_of
+from .found import NotPinnedError, NotUnderstoodError, Result, UnclearError, real, text_of
 
 _MAY_MATTER = re.compile(r"(?i)deepspeed|torch(?![\w.-])|^(-[rcif]|--(req|constr|index|extra))")
 
@@ -29,6 +29,7 @@ class Requirements:
     listed: list[Dependency] = field(default_factory=list)
     index: str = PYPI_INDEX
     other_indexes: list[str] = field(default_factory=list)
+    no_index: bool = False
     included: set[tuple[Path, bool]] = field(default_factory=set)
     """Each file, and whether as constraints: one file can be included in both ways."""
     not_understood: list[str] = field(default_factory=list)
@@ -51,6 +52,12 @@ class Requirements:
             return [NotUnderstoodError(f"{one}. Correct it") for one in self.not_understood[:1]]
         indexes = Indexes([self.index, *self.other_indexes])
         found = dependencies.stack(path, self.listed, indexes, pythons)
+        has_only_folders = self.no_index and not any("://" in one for one in self.other_indexes)
+        if has_only_folders and "+" not in found.torch and not found.torch_wheel:
+            raise NotPinnedError(
+                "with --no-index, its torch comes from a folder and may have any flavour. "
+                f"Pin torch=={found.torch}+FLAVOUR, or scan the environment where it is installed"
+            )
         return [replace(found, included=frozenset(file for file, _ in self.included))]
 
     def _add_line(self, line: str, path: Path, is_constraint: bool) -> None:
@@ -61,6 +68,7 @@ class Requirements:
             return
         options = _options(line)
         self.index = options.index_url or self.index
+        self.no_index |= options.no_index
         self.other_indexes += [*options.extra_index_urls, *options.find_links]
         for target in options.editables:
             # An editable is never a package's name, even with no slash in it.
