@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
 from ..loading import gpu
@@ -17,8 +18,10 @@ def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Findin
         return
     devices = {device.capability: device for device in gpu.candidates()}
     if not devices:
+        setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+        where = "here" if setting is None else f"here with CUDA_VISIBLE_DEVICES={setting!r}"
         yield Finding(
-            "gpu", "note", "none is visible here; run doctor on a GPU node to check its code"
+            "gpu", "note", f"none is visible {where}; run doctor on a GPU node to check its code"
         )
         return
     code = {op.name: op.gpu_arch for op in (wheel.manifest.ops if wheel else []) if op.gpu_arch}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -75,24 +76,53 @@ def candidates() -> list[Gpu]:
 
 
 def may_be_present() -> bool:
-    """Whether a driver's device files are here and not hidden, which needs no NVML to tell."""
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()[:1] in ("", "-")
-    return not hidden and any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+    """Whether CUDA might find a GPU. Where NVML cannot tell, a driver's device files count."""
+    if gpus := _ask_nvml():
+        return bool(_visible(gpus))
+    return _selection() != [] and any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+
+
+def _selection() -> list[int | str] | None:
+    """Read the indices and UUIDs in ``CUDA_VISIBLE_DEVICES`` as CUDA does. None if it is unset."""
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if setting is None:
+        return None
+    entries: list[int | str] = []
+    for word in map(str.strip, setting.split(",")):
+        if index := re.match(r"\+?[0-9]+", word):  # CUDA ignores what follows the digits.
+            entries.append(int(index[0]))
+        elif word.startswith(("GPU-", "MIG-")):
+            entries.append(word)
+        else:
+            break  # Anything else ends the list: -1, none, or Slurm's NoDevFiles.
+    has_repeats = len(set(entries)) < len(entries)
+    return [] if has_repeats else entries
 
 
 def _visible(gpus: list[Gpu]) -> list[Gpu]:
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if setting is None:
+    selection = _selection()
+    if selection is None:
         return gpus
-    names = [name.strip() for name in setting.split(",") if name.strip()]
-    if not names or names[0].startswith("-"):
-        return []
-    if all(name.startswith("GPU-") for name in names):
-        return [gpu for gpu in gpus if gpu.uuid.startswith(tuple(names))]
-    # NVML counts in bus order. CUDA does only when told to, so otherwise any GPU may be meant.
-    if os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" and all(map(str.isdigit, names)):
-        return [gpu for index, gpu in enumerate(gpus) if str(index) in names]
-    return gpus
+    visible: list[Gpu] = []
+    for entry in selection:
+        meant = _meant_by(entry, gpus)
+        if not meant:
+            break  # So does an entry that names no GPU.
+        visible += meant
+    return [gpu for gpu in gpus if gpu in visible]
+
+
+def _meant_by(entry: int | str, gpus: list[Gpu]) -> list[Gpu]:
+    """Return the GPUs of which one entry of the selection names one."""
+    if isinstance(entry, int):
+        if entry >= len(gpus):
+            return []
+        # NVML counts in bus order. CUDA does only when told to, so otherwise any GPU may be meant.
+        return [gpus[entry]] if os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" else gpus
+    if entry.startswith("MIG-"):  # A slice has a UUID of its own, which does not name its GPU.
+        return gpus
+    matching = [gpu for gpu in gpus if gpu.uuid.startswith(entry)]
+    return matching if len(matching) == 1 else []
 
 
 def _ask_nvml() -> list[Gpu]:

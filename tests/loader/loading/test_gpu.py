@@ -1,3 +1,4 @@
+import os
 import sys
 from types import SimpleNamespace
 
@@ -40,10 +41,7 @@ def test_a_jetson_runs_discrete_code_from_cuda_13_2_on():
     ("variables", "expected"),
     [
         ({}, "7.0 9.0"),
-        ({"CUDA_VISIBLE_DEVICES": "1"}, "7.0 9.0"),
-        ({"CUDA_VISIBLE_DEVICES": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, "9.0"),
         ({"CUDA_VISIBLE_DEVICES": "GPU-0a"}, "7.0"),
-        ({"CUDA_VISIBLE_DEVICES": ""}, ""),
         ({"STANDIN_GPUS": ""}, ""),
         ({"STANDIN_GPUS": "0.4 9.0"}, "9.0"),  # NVML_ERROR_NO_PERMISSION
         ({"STANDIN_GPUS": "0.999 9.0"}, ""),  # NVML_ERROR_UNKNOWN
@@ -54,6 +52,58 @@ def test_nvml_names_every_gpu_that_the_process_might_get(nvml, variables, expect
     code += "print(*(found.arch for found in gpu.candidates()))"
     result = tools.run(sys.executable, "-c", code, env={**nvml("7.0", "9.0"), **variables})
     assert result.stdout.strip() == expected
+
+
+NO_GPU = [
+    "",
+    " ",
+    "-1",
+    "NoDevFiles",
+    "none",
+    "void",
+    "all",
+    "cuda:0",
+    '"0"',
+    ",0",
+    "none,0",
+    "0,0",
+]
+NO_SUCH_GPU = ["2", "2,0", "GPU-f", "GPU-f,GPU-a1", "GPU-a"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "in_bus_order", "in_any_order"),
+    [
+        *((setting, "", "") for setting in NO_GPU + NO_SUCH_GPU),
+        *((setting, "b", "ab") for setting in ("1", "01", " 1 ", "1,", "1,-1,0", "1,2,0", "1 0")),
+        ("1, 0", "ab", "ab"),
+        ("GPU-a2", "b", "b"),
+        ("GPU-a2,GPU-f,GPU-a1", "b", "b"),
+        ("MIG-c3", "ab", "ab"),
+    ],
+)
+def test_cuda_visible_devices_is_read_as_cuda_reads_it(
+    monkeypatch, setting, in_bus_order, in_any_order
+):
+    gpus = [gpu.Gpu("a", (7, 0), "GPU-a1"), gpu.Gpu("b", (9, 0), "GPU-a2")]
+    monkeypatch.setattr(gpu, "_ask_nvml", lambda: gpus)
+    monkeypatch.setattr(os.path, "exists", lambda path: path == "/dev/nvidiactl")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
+    for order, expected in (("PCI_BUS_ID", in_bus_order), ("FASTEST_FIRST", in_any_order)):
+        monkeypatch.setenv("CUDA_DEVICE_ORDER", order)
+        assert "".join(found.name for found in gpu.candidates()) == expected
+        assert gpu.may_be_present() == bool(expected)
+
+
+@pytest.mark.parametrize("setting", [None, *NO_GPU, *NO_SUCH_GPU])
+def test_without_nvml_a_device_file_counts_unless_no_gpu_can_be_meant(monkeypatch, setting):
+    monkeypatch.setattr(gpu, "_ask_nvml", list)
+    if setting is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
+    monkeypatch.setattr(os.path, "exists", lambda path: path == "/dev/nvidiactl")
+    assert gpu.may_be_present() == (setting not in NO_GPU)
+    monkeypatch.setattr(os.path, "exists", lambda path: False)
+    assert not gpu.may_be_present()
 
 
 def test_torch_is_asked_only_once_cuda_is_initialised(monkeypatch):
