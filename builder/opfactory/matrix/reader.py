@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -219,10 +220,20 @@ class _Reader:
             if isinstance(node, Text) and node.text
         }
         if values.keys() == table.values.keys() == {"path"}:
-            return Checkout((self._folder / Path(values["path"]).expanduser()).resolve())
+            return Checkout(self._path(values["path"], table.place))
         if values.keys() == table.values.keys() == {"git", "rev"}:
-            local = self._folder / values["git"]
-            return GitRevision(
-                str(local.resolve()) if local.is_dir() else values["git"], values["rev"]
-            )
+            local = self._path(values["git"], table.place)
+            return GitRevision(str(local) if os.path.isdir(local) else values["git"], values["rev"])
         raise table.place.error("a fork is either {path: FOLDER} or {git: URL, rev: REVISION}.")
+
+    def _path(self, text: str, place: Place) -> Path:
+        if "\0" in text:  # In double quotes, YAML takes a backslash for an escape.
+            raise place.error(f"{text!r} holds a null character. Write the path with slashes.")
+        try:
+            path = Path(text).expanduser()
+        except RuntimeError:
+            raise place.error(
+                f"{text!r} starts at the home of a user who is unknown here. Write the full path."
+            ) from None
+        # Path.resolve raises at a loop of links, before Python 3.13.
+        return Path(os.path.realpath(self._folder / path))

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, nodes
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scanner import Scanner
 
 from ..errors import InputError, suggest
 
@@ -62,11 +64,14 @@ Node = Text | Items | Table
 
 def read(path: Path) -> Table:
     whole = Place(str(path))
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = _MAX_DEPTH
+    yaml.Scanner = _ShallowScanner
     try:
-        root = YAML(typ="safe", pure=True).compose(_decode(path))
+        root = yaml.compose(_decode(path))
     except MarkedYAMLError as error:
         raise _syntax_error(path, error) from error
-    except (YAMLError, RecursionError) as error:
+    except YAMLError as error:
         raise whole.error(f"this is not valid YAML: {str(error).splitlines()[0]}") from error
     if root is None:
         raise whole.error("the file is empty. It needs lines of the form `key: value`.")
@@ -102,13 +107,24 @@ def _decode(path: Path) -> str:
 def _syntax_error(path: Path, error: MarkedYAMLError) -> InputError:
     mark = error.problem_mark
     message = f"this is not valid YAML: {error.problem}."
-    if "'\\t'" in str(error.problem):
+    if isinstance(error, MaxDepthExceededError):
+        message = f"this is nested over {_MAX_DEPTH} levels deep. Remove brackets or indentation."
+    elif "'\\t'" in str(error.problem):
         message = "YAML does not allow a tab here. Use spaces."
     elif "block scalar" in str(error.context) or "'>'" in str(error.problem):
         message += ' Put a range in quotes, like ">=0.18".'
     elif error.context and error.context_mark and "flow" in error.context:
         message += f" Is the bracket on line {error.context_mark.line + 1} closed?"
     return Place(str(path), mark.line + 1 if mark else None).error(message)
+
+
+class _ShallowScanner(Scanner):
+    """Before ``max_depth`` applies, the stock one spends a second looking ahead over brackets."""
+
+    def fetch_more_tokens(self) -> Any:
+        if self.flow_level > _MAX_DEPTH:
+            raise MaxDepthExceededError(problem_mark=self.reader.get_mark())
+        return super().fetch_more_tokens()
 
 
 class _Converter:

@@ -117,6 +117,12 @@ def test_files_are_read_as_editors_save_them(plan, save):
         ({"gpu_arch": "8.0a"}, 6, "there is no 8.0a"),
         ({"gpu_arch": "H101"}, 6, "nvidia-smi"),
         ({"deepspeed": "{git: x}"}, 1, "{git: URL, rev: REVISION}"),
+        ({"deepspeed": "{path: ~nobody-here/x}"}, 1, "unknown here. Write the full path"),
+        ({"deepspeed": "{git: ~nobody-here/x, rev: main}"}, 1, "unknown here. Write the full path"),
+        ({"deepspeed": r'{path: "forks\0.20"}'}, 1, "Write the path with slashes"),
+        ({"ops": "[" * 50_000}, 6, "nested over 20 levels deep. Remove brackets"),
+        ({"ops": "{a: " * 50_000}, 6, "nested over 20 levels deep"),
+        ({"ops": "\n" + "- " * 50_000}, 7, "nested over 20 levels deep"),
         ({"cuda": "cup"}, 4, "Did you mean 'cpu'?"),
         ({"cuda": ""}, 4, "`cuda` has no value"),
         ({"arch": "x86_46"}, 5, "Did you mean 'x86_64'?"),
@@ -284,6 +290,14 @@ def test_forks_and_newer_releases_may_have_ops_of_their_own(plan, tmp_path):
     assert isinstance(second.deepspeed, GitRevision)
     assert "secret" not in str(second)
     assert pairs(plan(deepspeed="9.0.0", ops="my_op"), "ops") == [(("my_op",),)]
+
+
+def test_a_fork_may_lie_in_the_home(plan, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "fork").mkdir()
+    first, second = plan(deepspeed="[{path: ~/fork}, {git: ~/fork, rev: main}]").cells
+    assert first.deepspeed == Checkout(tmp_path / "fork")
+    assert second.deepspeed == GitRevision(str(tmp_path / "fork"), "main")
 
 
 def test_the_command_prints_the_contracts_json(opfactory):
