@@ -14,7 +14,7 @@ from ..spec import advice
 from ..spec.environment import Environment
 from ..spec.names import numbers
 from ..spec.project import repair_command
-from . import config_file
+from . import config_file, config_strays
 from .finding import Finding
 
 # For each optimizer type: its op without offload, and with it.
@@ -37,6 +37,8 @@ _PLAIN_OPTIMIZERS = {
 }
 """Those that use no op."""
 _MUON_OFFLOADS_FROM = (0, 19, 6)
+_LATEST = "999"
+"""Stands for the newest release, which needs every op that an earlier one does."""
 _OFFLOADS = ("zero_optimization.offload_optimizer", "zero_optimization.offload_param")
 _SWITCHES = {
     "zero_optimization.zero_quantized_weights": "quantizer",
@@ -65,16 +67,19 @@ class Config:
 
 
 def read(path: Path) -> Config:
-    config = Config(config_file.read(path))
-    if fault := next(_faults(config), None):
+    settings, entries = config_file.read(path)
+    config = Config(settings)
+    if fault := next(_faults(config), None) or next(_strays(config, entries), None):
         raise UsageError(f"Cannot tell which ops {path} needs: {fault}")
     return config
 
 
 def _faults(config: Config) -> Iterator[str]:
     for path in ("optimizer", "zero_optimization", *_OFFLOADS):
-        if not isinstance(config.get(path), (dict, bool, type(None))):
-            yield f"{path} is {config.get(path)!r}. DeepSpeed expects an object of settings there."
+        value = config.get(path)
+        is_old_form = path == "zero_optimization" and value is True
+        if not (isinstance(value, dict) or value in (None, False) or is_old_form):
+            yield f"{path} is {value!r}. DeepSpeed expects an object of settings there."
     for path in _OFFLOADS:
         if (device := config.get(f"{path}.device")) not in (None, "none", "cpu", "nvme"):
             yield f"{path}.device is {device!r}. Set it to none, cpu or nvme."
@@ -83,6 +88,21 @@ def _faults(config: Config) -> Iterator[str]:
             f"the optimizer {config.get('optimizer.type')!r} is neither DeepSpeed's nor torch's. "
             "Correct its name. If your script makes it, check a copy without `optimizer`."
         )
+
+
+def _strays(config: Config, entries: list[config_file.Entry]) -> Iterator[str]:
+    """Describe each entry that would need one more op, if the trainer made use of it."""
+    needs = needed_ops(config, _LATEST)
+    for entry in entries:
+        ops = [config_strays.named_op(entry)]
+        for values in config_strays.configs_with(entry, config.values):
+            ops += needed_ops(Config(values), _LATEST)
+        if more := [op for op in ops if op and op not in needs]:
+            yield (
+                f"`{entry.name}` in {entry.file} may call for {more[0]}, but is not where "
+                "DeepSpeed reads such a setting. Give a DeepSpeed JSON file with the settings that "
+                "your job ends up with."
+            )
 
 
 def needed_ops(config: Config, deepspeed: str) -> dict[str, str]:

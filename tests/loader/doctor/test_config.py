@@ -8,6 +8,7 @@ from opfactory.ds_prebuilt_ops.errors import UsageError
 OFFLOAD = {"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}}}
 ACCELERATE = "distributed_type: DEEPSPEED\ndeepspeed_config:\n"
 STRATEGY = "trainer:\n  strategy:\n    class_path: lightning.pytorch.strategies.DeepSpeedStrategy\n"
+STAGE_2 = "deepspeed:\n  zero_optimization: {stage: 2}\n"
 
 
 @pytest.mark.parametrize(
@@ -77,6 +78,31 @@ def save(tmp_path):
         ("a.yaml", "trainer:\n  strategy: deepspeed_stage_2_offload\n", "cpu_adam"),
         ("a.yaml", STRATEGY + "    init_args:\n      offload_optimizer: true\n", "cpu_adam"),
         ("a.yaml", STRATEGY + "    init_args:\n      config: ds.json\n", "fused_lamb"),
+        ("a.yaml", STRATEGY + "    dict_kwargs: {stage: 2, offload_optimizer: true}\n", "cpu_adam"),
+        (
+            "a.yaml",
+            STRATEGY + "    init_args: {stage: 2}\n    dict_kwargs: {config: ds.json}\n",
+            "fused_lamb",
+        ),
+        (
+            "a.yaml",
+            STRATEGY + "    init_args: {offload_optimizer: false, offload_optimizer_device: cpu}\n",
+            "",
+        ),
+        ("a.yaml", "_target_: DeepSpeedStrategy\noffload_optimizer_device: cpu\n", ""),
+        ("a.yaml", "steps_per_print: 10\ndeepspeed: ds.json\n", "fused_lamb"),
+        ("a.yaml", "zero_optimization: {stage: 1}\nds_config: ds.json\n", "fused_lamb"),
+        # What stands beside the config changes nothing in these.
+        ("a.yaml", STAGE_2 + "optimizer: adamw_torch_fused\nactivation_offloading: true\n", ""),
+        ("a.yaml", STAGE_2 + "optimizer: {type: SGD}\noutput_dir: runs/deepspeed\n", ""),
+        ("a.yaml", STAGE_2 + "adam_offload: false\ntrain_ds: data.json\n", ""),
+        ("a.yaml", "deepspeed: zero2_offload\noptimizer: {type: AdamW}\n", "cpu_adam"),
+        (
+            "a.yaml",
+            "strategy: deepspeed_stage_2_offload\noptimizer: deepspeed.ops.adam.DeepSpeedCPUAdam\n",
+            "cpu_adam",
+        ),
+        ("a.yaml", f"base: &base {json.dumps(OFFLOAD)}\ndeepspeed: {{<<: *base}}\n", "cpu_adam"),
         (
             "neox.yml",
             '{\n  # NeoX\n  "optimizer": {"type": "CPU_Adam"},\n  "zero_optimization": {},\n}\n',
@@ -95,10 +121,17 @@ def test_files_as_people_have_them(save, name, text, expected, options):
         ("a.json", "{}", "not a DeepSpeed config"),
         ("a.json", '{"model_type": "llama", "bf16": true}', "not a DeepSpeed config"),
         ("a.yaml", "- 1\n", "not a DeepSpeed config"),
-        ("a.yaml", "&a {b: *a}", "not a DeepSpeed config"),
+        ("a.yaml", "&a {b: *a}", "fewer aliases"),
         ("a.yaml", "a: [", "Cannot read"),
         ("a.yaml", "distributed_type: FSDP\n", "does not use DeepSpeed"),
         ("a.yaml", "deepspeed: absent.json\n", "absent.json, which is not there"),
+        ("a.yaml", "deepspeed: ~nobody-here/x\n", "nobody-here/x, which is not there. Correct"),
+        ("a.yaml", f"deepspeed: {'x' * 300}\n", "which is not there"),
+        ("a.yaml", 'deepspeed: "configs\\0.json"\n', "which is not there"),
+        ("a.yaml", "steps_per_print: 1\ndeepspeed: {file: ds.json}\n", "`deepspeed.file: ds.json`"),
+        ("a.yaml", "steps_per_print: 1\nstrategy: deepspeed_offload\n", "cannot follow"),
+        ("a.yaml", STAGE_2 + "runs:\n- deepspeed: ds.json\n", "cannot follow"),
+        ("a.json", '{"zero_optimization": {"offload_optimizer": true}}', "expects an object"),
         ("a.yaml", "deepspeed: a.yaml\n", "names itself"),
         ("a.yaml", "a: {deepspeed: zero2}\nb: {deepspeed: ds.json}\n", "several"),
         ("a.json", '{"optimizer": {"type": "Adamm"}}', "'Adamm' is neither"),
@@ -109,3 +142,73 @@ def test_files_as_people_have_them(save, name, text, expected, options):
 def test_what_is_not_understood_is_refused(save, name, text, message):
     with pytest.raises(UsageError, match=message):
         read(save(name, text))
+
+
+@pytest.mark.parametrize(
+    ("text", "setting", "op"),
+    [
+        (STAGE_2 + "optimizer:\n  type: fused_adam\n", "optimizer.type", "fused_adam"),
+        (STAGE_2 + "optimizer: {type: AdamW}\n", "optimizer", "fused_adam"),
+        (
+            STAGE_2 + "optim: {_target_: deepspeed.ops.lamb.FusedLamb}",
+            "optim._target_",
+            "fused_lamb",
+        ),
+        (STAGE_2 + "phases:\n- optimizer: {type: Lion}\n", "phases[0].optimizer", "fused_lion"),
+        (STAGE_2 + "adam_offload: true\n", "adam_offload", "cpu_adam"),
+        (STAGE_2 + "offload: ${offload}\n", "offload", "cpu_adam"),
+        (STAGE_2 + "  offload_param: {device: nvme}\n", "deepspeed.offload_param", "async_io"),
+        (STAGE_2 + "zero_quantized_weights: true\n", "zero_quantized_weights", "quantizer"),
+        (STAGE_2 + "hybrid_engine: {enabled: true}\n", "hybrid_engine", "transformer_inference"),
+        ("deepspeed: {zero_stage: 2, offload: cpu}\n", "deepspeed.offload", "cpu_adam"),
+        ("deepspeed: ds.json\noptimizer: {type: Lion}\n", "optimizer", "fused_lion"),
+        (
+            STRATEGY + "    kwargs: {offload_optimizer: true}\n",
+            "trainer.strategy.kwargs.offload_optimizer",
+            "cpu_adam",
+        ),
+        (
+            json.dumps({"steps_per_print": 1, "deepspeed_extra_args": OFFLOAD}),
+            "deepspeed_extra_args.zero_optimization",
+            "cpu_adam",
+        ),
+        (
+            "zero_optimization: {offload_optimiser: {device: cpu}}\n",
+            "zero_optimization.offload_optimiser",
+            "cpu_adam",
+        ),
+    ],
+)
+def test_a_setting_that_may_need_an_op_is_never_passed_over(save, text, setting, op):
+    path = save("a.yaml", text)
+    with pytest.raises(UsageError) as error:
+        read(path)
+    assert f"`{setting}` in {path} may call for {op}," in str(error.value)
+
+
+def nested_aliases(form):
+    """Each line holds the one before it nine times."""
+    lines = [f"a{n + 1}: &a{n + 1} " + form.format(", ".join([f"*a{n}"] * 9)) for n in range(6)]
+    return "\n".join(["a0: &a0 {x: 1}", *lines, STAGE_2])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.yaml", nested_aliases("[{}]"), "over 50000 values by line 6. Use fewer aliases"),
+        ("a.yaml", nested_aliases("{{<<: [{}]}}"), "over 50000 values by line 6"),
+        ("a.yaml", "[" * 50_000, "nested over 50 levels deep. Remove brackets"),
+        ("a.json", "[" * 50_000, "nested over 50 levels"),
+        ("a.json", '{"a":' * 600 + "1" + "}" * 600, "nested over 50 levels"),
+    ],
+    ids=["aliases", "merges", "yaml-brackets", "json-brackets", "json-objects"],
+)
+def test_a_file_too_large_or_deep_to_search_is_refused(save, name, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(save(name, text))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "cp1252"])
+def test_another_encoding_is_refused_with_the_fix(save, encoding):
+    with pytest.raises(UsageError, match=r"not UTF-8 text\. Save it as UTF-8"):
+        read(save("a.yaml", "# f\xfcr uns\n" + STAGE_2, encoding=encoding))
