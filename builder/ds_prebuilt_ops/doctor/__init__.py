@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from .. import patches
 from ..errors import PrebuiltOpsError
 from ..loading import installed
 from ..spec import environment
-from . import compilation, config, foreign_ops, gpus, shared_memory, wheel
+from . import compilation, config, foreign_ops, gpus, patches_off, shared_memory, wheel
 from .finding import Finding
 
 __all__ = ["Finding", "examine"]
@@ -22,6 +23,7 @@ def examine(config_file: Path | None = None) -> list[Finding]:
 def _findings(settings: config.Config | None) -> Iterator[Finding]:
     here = environment.current()
     yield from wheel.activation()
+    yield from patches_off.findings()
     yield from wheel.surroundings()
     try:
         found = installed.find()
@@ -42,5 +44,8 @@ def _findings(settings: config.Config | None) -> Iterator[Finding]:
         yield from config.findings(settings, usable, here)
         yield from compilation.torch_compile(settings, here)
     yield from gpus.findings(usable, here)
-    yield from compilation.locks(usable, here)
-    yield from compilation.triton(usable, settings, here)
+    # Without its patch, what the wheel holds spares a job no compiling.
+    yield from compilation.locks(usable if patches.is_on("builders") else None, here)
+    yield from compilation.triton(
+        usable if patches.is_on("triton_helper") else None, settings, here
+    )

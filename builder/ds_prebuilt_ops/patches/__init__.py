@@ -7,12 +7,13 @@ DeepSpeed's or Triton's modules. If it does not find what it expects, it leaves 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import sys
 from types import ModuleType
 from typing import Any
 
-from ..loading import mode
+from ..loading import PATCHES_OFF, mode, patches_off
 
 _ANY_FOR_TRITON = "deepspeed.*triton*"
 
@@ -27,6 +28,7 @@ PATCHES = {
         "deepspeed.runtime.reflow.reflow_cpu_lion",
     ],
     "installed_ops": ["deepspeed.git_version_info"],
+    "launcher": ["deepspeed.launcher.multinode_runner"],
     "torch_compile": ["deepspeed.runtime.compiler", "deepspeed.utils.torch"],
     "torch_settings": ["deepspeed"],
     "torchscript": [
@@ -54,6 +56,21 @@ def for_module(name: str) -> list[str]:
     return named
 
 
+def is_on(patch: str) -> bool:
+    off = patches_off()
+    if patch in off:
+        return False
+    if patch == "installed_ops" and "builders" in off:
+        return False  # It would claim ops that nothing serves.
+    # The other nodes must learn of DS_PREBUILT_OPS=off too.
+    return mode() != "off" or patch == "launcher"
+
+
+def unknown_names() -> list[str]:
+    """Return what the user has turned off that is no patch."""
+    return [name for name in patches_off() if name not in PATCHES]
+
+
 class PatchingLoader:
     """Stands in for a module's own loader, until the module has been executed."""
 
@@ -79,7 +96,22 @@ def catch_up() -> None:
 
 
 def _patching(module: ModuleType) -> contextlib.ExitStack:
+    _warn_of_unknown_names()
     with contextlib.ExitStack() as patches:
-        for name in for_module(module.__name__) if mode() != "off" else ():
+        for name in filter(is_on, for_module(module.__name__)):
             patches.enter_context(importlib.import_module(f"{__name__}.{name}").patch(module))
         return patches.pop_all()
+
+
+@functools.cache
+def _warn_of_unknown_names() -> None:
+    """Not an error, since ``import deepspeed`` must work whatever the loader's settings are."""
+    if unknown := unknown_names():
+        import logging
+
+        logging.getLogger("ds_prebuilt_ops").warning(
+            "ds-prebuilt-ops: %s names %s, which is no patch. Choose from: %s.",
+            PATCHES_OFF,
+            ", ".join(unknown),
+            ", ".join(PATCHES),
+        )

@@ -61,7 +61,8 @@ def save_only_news(module: ModuleType) -> None:
                 stock(key, kernel)
         except OSError as error:
             logging.getLogger("ds_prebuilt_ops").warning(
-                "ds-prebuilt-ops: Triton's tuning was not saved: %s. Set %s to a local folder.",
+                "ds-prebuilt-ops: Triton's tuning was not saved: %s. Set %s to a local folder. "
+                "DeepSpeed's launcher passes it to other nodes only from .deepspeed_env.",
                 error,
                 _FOLDER,
             )

@@ -15,7 +15,7 @@ from ..errors import OpUnavailableError, PrebuiltOpsError, UsageError
 from ..loading import MODES, mode
 from ..loading.load import choose, op_for
 from ..loading.load import load as load_prebuilt
-from .installed_ops import CLAIMED, NATIVE
+from .installed_ops import CLAIMED, is_native
 
 _BUILDER_PACKAGES = ("deepspeed.ops.op_builder.", "op_builder.")
 
@@ -46,7 +46,7 @@ def _patch_builders(base: Any) -> None:
     # Subclasses that override load() end up here, so what they add to it still happens.
     @functools.wraps(stock_load)
     def load(self: Any, *args: Any, **kwargs: Any) -> Any:
-        module = _serve(self, quietly=self.name in NATIVE)
+        module = _serve(self, quietly=is_native(self.name))
         if module is not None:
             return module
         if self.name in CLAIMED:
@@ -95,7 +95,7 @@ def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool | _Deferred:
             return True
         builder.error_log = why_not
         if mode() != "fallback":
-            return builder.name in NATIVE
+            return is_native(builder.name)
     probe = functools.partial(type(builder).is_compatible, builder, *args, **kwargs)
     caller: Any = sys._getframe(1)
     if caller.f_code.co_name == "probe_is_compatible":  # Some releases ask through this.

@@ -18,24 +18,32 @@ from ..spec.manifest import Op
 
 CLAIMED: set[str] = set()
 """Ops that DeepSpeed was told are installed, though it did not build them."""
-NATIVE: set[str] = set()
-"""Ops that DeepSpeed compiled when it was installed."""
 
 
 @contextlib.contextmanager
 def patch(module: ModuleType) -> Iterator[None]:
     yield
-    current, table = _accelerator(), getattr(module, "installed_ops", {})
-    if getattr(module, "accelerator_name", current) == current:
-        NATIVE.update(name for name, built in table.items() if built)
+    table = getattr(module, "installed_ops", None)
+    if not isinstance(table, dict):
+        return
     try:
         ops = load.fitting_wheel().manifest.ops
     except PrebuiltOpsError:
         return  # Loading an op will say why. Importing DeepSpeed must still work.
-    CLAIMED.update({op.name for op in ops if current in op.accelerators} - NATIVE)
-    table.update({name: name in CLAIMED | NATIVE for name in {*table, *CLAIMED}})
+    current, native = _accelerator(), set(filter(is_native, table))
+    CLAIMED.update({op.name for op in ops if current in op.accelerators} - native)
+    table.update({name: name in CLAIMED | native for name in {*table, *CLAIMED}})
     vars(module)["accelerator_name"] = current
     sys.meta_path.append(_Finder)
+
+
+def is_native(name: str) -> bool:
+    """Whether DeepSpeed compiled an op when it was installed. This works with the patch off too."""
+    module = sys.modules.get("deepspeed.git_version_info")
+    if name in CLAIMED or not getattr(module, "installed_ops", {}).get(name):
+        return False
+    current = _accelerator()
+    return getattr(module, "accelerator_name", current) == current
 
 
 def _accelerator() -> str:

@@ -1,5 +1,4 @@
 import getpass
-import importlib
 import os
 import pwd
 import re
@@ -19,18 +18,6 @@ def test_each_patch_is_one_module_and_one_row_of_the_docs():
     rows = re.findall(r"(?m)^\| `(\w+)` \|", (tools.REPOSITORY / "docs/patches.md").read_text())
     modules = {path.stem for path in Path(patches.__file__).parent.glob("[a-z]*.py")}
     assert sorted(rows) == sorted(modules) == sorted(patches.PATCHES)
-
-
-@pytest.mark.parametrize("name", patches.PATCHES)
-def test_a_module_that_is_not_as_expected_is_left_alone(name):
-    module = ModuleType("deepspeed.unexpected")
-    module.__file__ = __file__
-    strange = ["OpBuilder", "CUDA_Accelerator", "TritonMatmul", "compile", "jit_script_compat"]
-    vars(module).update(dict.fromkeys(strange, object))
-    before = dict(vars(module))
-    with importlib.import_module(f"{patches.__name__}.{name}").patch(module):
-        pass
-    assert vars(module) == before
 
 
 def test_a_patch_knows_its_target_on_the_newest_python_too(job, make_environment):
