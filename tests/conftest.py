@@ -44,6 +44,7 @@ def cache(tmp_path_factory):
             "OPFACTORY_RECIPES",
             "OPFACTORY_REMOTE_CACHE",
             "DS_PREBUILT_OPS",
+            "DS_PREBUILT_OPS_PATCHES_OFF",
             "DS_ACCELERATOR",
             "CUDA_VISIBLE_DEVICES",
         ):

@@ -15,7 +15,7 @@ from typing import Any, Callable
 
 import torch
 
-from ..loading import gpu, triton
+from ..loading import PATCHES_OFF, gpu, triton
 from ..loading.installed import InstalledWheel
 from ..patches import torch_settings
 from ..spec.environment import package_folder
@@ -148,6 +148,7 @@ def _share_pin_memory(wheel: InstalledWheel) -> None:
 
 def _load_with_builders(wheel: InstalledWheel, accelerator: str) -> str:
     os.environ.update(DS_ACCELERATOR=accelerator, DS_PREBUILT_OPS="strict")
+    os.environ.pop(PATCHES_OFF, None)
     importlib.import_module("deepspeed")
     for op in wheel.manifest.ops:
         instruction_set = wheel.best_instruction_set(op)

@@ -104,6 +104,9 @@ def torch_compile(config: Config, here: Environment) -> Iterator[Finding]:
     text = "goes through torch.compile"
     if config.optimizer == "muon" and not lacking:
         yield Finding("compile", "note", f"Muon {text}, at its first step")
+    elif config.optimizer == "muon" and not patches.is_on("torch_compile"):
+        problem = f"Muon {text}, and this node lacks {lacking}"
+        yield Finding("compile", "problem", problem, f"install {lacking}")
     elif config.optimizer == "muon":
         yield Finding("compile", "note", f"Muon will run eagerly, as this node lacks {lacking}")
     if config.get("compile.deepcompile") and lacking and accelerator == "cpu":

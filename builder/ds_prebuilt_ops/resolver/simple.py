@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -129,7 +130,7 @@ def project_page(index: str, name: str) -> str:
 def _local_path(location: str) -> Path | None:
     if location.startswith("file:"):
         return Path(unquote(urlsplit(location).path))
-    return None if "://" in location else Path(location).expanduser().resolve()
+    return None if "://" in location else Path(os.path.expanduser(location)).resolve()
 
 
 def _parse(page: str, body: bytes) -> list[Link]:

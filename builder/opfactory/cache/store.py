@@ -61,7 +61,10 @@ class Cache:
     @classmethod
     def open(cls) -> Cache:
         root = Path(os.environ.get("OPFACTORY_CACHE") or platformdirs.user_cache_dir("opfactory"))
-        cache = cls(root.expanduser().resolve(), limit=_limit())
+        try:
+            cache = cls(root.expanduser().resolve(), limit=_limit())
+        except RuntimeError as error:  # It starts at the home of an unknown user.
+            raise InputError(f"OPFACTORY_CACHE is {root}: {error} Write its full path.") from error
         try:
             permissions.share_as(cache.folder())
             if not {path.name for path in cache.folder().iterdir()} - {"lost+found"}:

@@ -47,6 +47,7 @@ class Node:
             **os.environ,
             "PATH": f"{self._folder}/site/bin" + (f":{os.environ.get('PATH', '')}" if jit else ""),
             "DS_PREBUILT_OPS": "off" if jit else "strict",
+            "DS_PREBUILT_OPS_PATCHES_OFF": "",
             "TORCH_EXTENSIONS_DIR": str(self._folder / "jit"),
         }
         variables.pop("PYTHONPATH", None)

@@ -116,3 +116,9 @@ def test_a_folder_with_other_files_is_not_pruned_and_no_entry_is_outside(tmp_pat
     with pytest.raises(InputError, match="not a valid name"):
         Cache.open().entry("sdists", "../deepspeed/mine", pytest.fail)
     assert (tmp_path / "deepspeed/mine").exists()
+
+
+def test_a_cache_at_the_home_of_an_unknown_user(monkeypatch):
+    monkeypatch.setenv("OPFACTORY_CACHE", "~nobody-here/cache")
+    with pytest.raises(InputError, match="Write its full path"):
+        Cache.open()
