@@ -7,9 +7,10 @@
 #   merge  Has no effect.
 format: 1
 shortcuts:
-  - ops: [cpu_adagrad, cpu_adam, cpu_lion, deepspeed_shm_comm, fused_adam, reflow_cpu_adam,
-          reflow_cpu_lion]
+  - ops: &cpu_ops [cpu_adagrad, cpu_adam, cpu_lion, deepspeed_shm_comm, fused_adam,
+                   reflow_cpu_adam, reflow_cpu_lion]
     deepspeed: "==0.20.3"
     torch: "==2.13.0"
     lean: true
     share: true
+  - {ops: *cpu_ops, deepspeed: "==0.20.3", torch: "==2.14.1", lean: true, share: true}

@@ -10,6 +10,7 @@ from .cell import Cell, Installed, InstalledTorch, Release
 from .ds_prebuilt_ops.spec.filenames import wheel_name
 from .ds_prebuilt_ops.spec.fit import Target
 from .ds_prebuilt_ops.spec.manifest import version_of
+from .errors import FactoryError
 from .job import Job
 from .provision import deepspeed, existing, inputs, torch
 from .provision.deepspeed import Source
@@ -53,6 +54,7 @@ def resolve(job: Job, cell: Cell) -> Blueprint:
         cell.target(recipes.toolchain.glibc, version),
         torch_fingerprint=private.torch.fingerprint if private else None,
         deepspeed_fingerprint=fork.fingerprint if fork else None,
+        deepspeed_builders=fork.builders if fork else None,
         deepspeed_is_release=fork is None,
     )
     described = inputs.describe(recipes, cell, version, fork) | {"factory": __version__}
@@ -68,6 +70,7 @@ def _fork(job: Job, cell: Cell) -> Source | None:
     if isinstance(cell.deepspeed, Release):
         return None
     if isinstance(cell.deepspeed, Installed):
-        assert isinstance(cell.torch_origin, InstalledTorch)
+        if not isinstance(cell.torch_origin, InstalledTorch):
+            raise FactoryError(f"{cell} names no environment. Pass that environment's stack too.")
         return existing.own_source(job, cell.torch_origin.environment)
     return deepspeed.fetch(job, cell.deepspeed)

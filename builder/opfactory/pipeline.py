@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import companions, project
-from .backends import Backend, HostBackend, audit
+from .backends import Backend, audit
 from .blueprint import Blueprint, resolve
 from .cache import file_sha256, room
 from .cell import Cell, Checkout, GitRevision, InstalledTorch, Release
@@ -43,15 +43,12 @@ class Published:
 def build_cell(
     job: Job, cell: Cell, index: StaticIndex, backend: Backend, given: Stack | None = None
 ) -> Published:
-    """Build and publish a cell, unless the index has it.
-
-    ``given`` is not needed: a cell for an environment says where its torch is.
-    """
+    """Build and publish a cell, unless the index has it. ``given`` is an installed stack."""
     # Offline, what is dropped could not be fetched again.
     space = room.for_cell(job.cache, job.turns, job.progress, may_drop=not job.offline)
     with space as cache, cache.scratch() as folder:
         job = replace(job, cache=cache)
-        blueprint = resolve(job, cell)
+        blueprint = resolve(job, _on(cell, given))
         filename, target = blueprint.filename, blueprint.target
         with _INDEX:
             record = _record(index, blueprint)
@@ -86,11 +83,15 @@ def produce(
     return wheel, verify(job, OpenWheel.read(wheel), installed, backend.verify_image)
 
 
+def _on(cell: Cell, given: Stack | None) -> Cell:
+    return replace(cell, torch_origin=given.origin) if given else cell
+
+
 def _provision(job: Job, blueprint: Blueprint, backend: Backend) -> tuple[Stack, Toolchain]:
     cell, origin = blueprint.cell, blueprint.cell.torch_origin
     source = blueprint.fork or deepspeed.fetch(job, cell.deepspeed)
     if isinstance(origin, InstalledTorch):
-        installed = existing.stack(job, origin.environment, source, origin.is_private)
+        installed = existing.stack(job, origin, source)
     else:
         installed = stack.install(job, source, blueprint.target)
     tools = _toolchain(job, cell, installed)
@@ -154,7 +155,7 @@ def already_published(
             continue  # A fork has to be fetched first.
         # build_cell will report an error, as that cell's failure.
         with contextlib.suppress(FactoryError):
-            blueprint = resolve(replace(job, offline=True), cell)
+            blueprint = resolve(replace(job, offline=True), _on(cell, given))
             record = _record(index, blueprint)
             if record and record.verified:
                 if cell.deepspeed not in releases:
@@ -221,7 +222,9 @@ def cell_for_environment(
 ) -> tuple[Cell, Stack]:
     """Return a cell whose wheel fits only the torch and DeepSpeed that this Python has."""
     cell = existing.own_cell(job, python, ops, revision)
-    return cell, fetch_cell(job, cell, HostBackend())
+    origin = cell.torch_origin
+    assert isinstance(origin, InstalledTorch)
+    return cell, existing.stack(job, origin, existing.own_source(job, origin.environment))
 
 
 @contextlib.contextmanager
@@ -232,7 +235,7 @@ def open_project(
 
     ``identity`` is there for older callers, and is not used.
     """
-    blueprint = resolve(job, cell)
+    blueprint = resolve(job, _on(cell, installed))
     job = replace(job, recipes=blueprint.recipes)
     tools = _toolchain(job, blueprint.cell, installed)
     with project.write(job, blueprint, installed, tools) as written:

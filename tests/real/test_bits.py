@@ -101,12 +101,17 @@ def test_only_ops_that_are_compared_here_take_a_shortcut():
 
 
 def test_each_op_gives_the_bits_of_the_jit(built):
-    comparison, _, python = built
+    comparison, wheel, python = built
     ours, theirs = comparison.bits(python, BUILDERS.values()), comparison.bits_of_the_jit(python)
     assert all("/ds_prebuilt_ops_bin/" in ours[op]["file"] for op in BUILDERS)
     assert all("/test-jit/" in theirs[op]["file"] for op in BUILDERS)
     assert all(len(set(found.values())) > 2 for found in hashes(theirs).values())
     assert hashes(ours) == hashes(theirs)
+    for op in wheel.manifest.ops:
+        if op.accelerators == ["cuda"] and not op.gpu_arch:
+            found = comparison.bits(python, [BUILDERS[op.name]], DS_ACCELERATOR="cuda")[op.name]
+            assert "/ds_prebuilt_ops_bin/cuda/" in found["file"]
+            assert found["hashes"] == theirs[op.name]["hashes"]
 
 
 @pytest.mark.slow

@@ -3,12 +3,14 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from opfactory import matrix
 from opfactory.cell import Installed, Release
+from opfactory.personal.order import order_for
 from opfactory.provision import existing
 from support import real, tiny
 
@@ -110,6 +112,20 @@ def test_a_change_to_the_recipes_or_to_a_builders_flags_is_built(opfactory, job,
     assert len({first, second, third}) == 3
     assert "op_builder was changed" not in said
     assert install()[0].startswith("already installed")
+
+
+def test_a_torch_with_a_changed_header_gets_no_wheel_that_was_built_without(job, user, quick):
+    found = existing.inspect(job, str(user.python), "the user's Python")
+    changed = replace(found, has_released_torch=False, torch_sha256="0" * 64)
+    released = real.wheel_in(quick.folder / "dist").manifest
+    private = replace(
+        released,
+        cell=replace(released.target, torch_fingerprint=found.torch.fingerprint),
+        inputs=released.inputs | {"torch": found.torch_sha256[:12]},
+    )
+    for manifest in (released, private):
+        assert order_for(job, found, None, [], []).suits(manifest, [])
+        assert not order_for(job, changed, None, [], []).suits(manifest, [])
 
 
 def test_a_release_whose_builders_alone_were_edited_is_a_fork(job, user):

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from .. import patches
 from ..loading import compilers, mode
 from ..loading import triton as helper
 from ..loading.installed import InstalledWheel

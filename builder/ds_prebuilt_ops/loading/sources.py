@@ -7,7 +7,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ..spec.environment import DeepSpeed, Environment, builders_fingerprint
+from ..spec.environment import DeepSpeed, Environment
 from ..spec.fit import Difference, Target, differences
 from ..spec.manifest import Manifest, Op
 
@@ -18,7 +18,8 @@ def wheel_differences(manifest: Manifest, environment: Environment) -> list[Diff
     An older one has one hash for all of them, and is held to that.
     """
     if all(op.sources for op in manifest.ops):
-        return differences(replace(manifest.target, deepspeed_fingerprint=None), environment)
+        target = replace(manifest.target, deepspeed_fingerprint=None, deepspeed_builders=None)
+        return differences(target, environment)
     return differences(replace(manifest.target, deepspeed_is_release=False), environment)
 
 
@@ -56,8 +57,8 @@ def _namesakes(op: Op) -> list[str]:
 
 def has_other_builders(manifest: Manifest, deepspeed: DeepSpeed | None) -> bool:
     """Whether DeepSpeed's builders, which choose the flags, differ from those of the wheel."""
-    wanted, folder = manifest.builders_fingerprint, deepspeed and deepspeed.folder
-    return bool(wanted and folder and builders_fingerprint(folder / "ops/op_builder") != wanted)
+    wanted = manifest.builders_fingerprint
+    return bool(wanted and deepspeed and deepspeed.builders not in (None, wanted))
 
 
 def has_hash(path: Path, sha256: str) -> bool:

@@ -61,7 +61,8 @@ class Torch:
         if self.folder is None:
             return False
         site = self.folder.parent
-        if any("omp" in name for name in _names(self.folder / "lib") + _names(site / "torch.libs")):
+        bundled = _names(self.folder / "lib") + _names(site / "torch.libs")
+        if any(name.startswith(("libgomp", "libiomp", "libomp")) for name in bundled):
             return False
         tags = "".join(map(text_of, site.glob("torch-*.dist-info/WHEEL")))
         return "-linux_" in tags or (site / "aten").is_dir()
@@ -103,6 +104,11 @@ class DeepSpeed:
         if self.folder is None:
             return None
         return op_source_fingerprint(self.folder / "ops/csrc", self.folder)
+
+    @cached_property
+    def builders(self) -> str | None:
+        """A hash of the builders, which choose the ops' flags."""
+        return builders_fingerprint(self.folder / "ops/op_builder") if self.folder else None
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ class Target:
     deepspeed_is_release: bool = True
     torch_libraries: str | None = None
     """As ``Torch.libraries``. It is compared where torch is a private build."""
+    deepspeed_builders: str | None = None
+    """As ``DeepSpeed.builders``. Only a fork has it, which may differ in nothing else."""
 
     @property
     def flavour(self) -> Flavour:
@@ -95,8 +97,12 @@ def _deepspeed_differences(target: Target, deepspeed: DeepSpeed) -> list[Differe
     if public(deepspeed.version) != target.deepspeed:
         return [Difference("DeepSpeed", target.deepspeed, deepspeed.version)]
     # A checkout or a fork fits when its ops have the sources that the wheel was built from.
+    builders = _short(target.deepspeed_builders)
     return _unequal(
-        _fingerprints("the hash of DeepSpeed's op sources", target.deepspeed_fingerprint, deepspeed)
+        _fingerprints(
+            "the hash of DeepSpeed's op sources", target.deepspeed_fingerprint, deepspeed
+        ),
+        ("the hash of DeepSpeed's op builders", builders, builders and _short(deepspeed.builders)),
     )
 
 
@@ -116,8 +122,8 @@ def _unequal(*rows: tuple[str, str | None, str | None]) -> list[Difference]:
     ]
 
 
-def _short(commit: str | None) -> str | None:
-    return commit and commit[:12]
+def _short(digest: str | None) -> str | None:
+    return digest and digest[:12]
 
 
 def _abi(cxx11: bool | None) -> str | None:

@@ -40,8 +40,12 @@ def in_index(index: StaticIndex, recipes: Recipes) -> list[Faulty]:
 
 
 def _fix(binary: Binary) -> str:
+    for_env = "run `opfactory build --for-env` with a higher --revision"
+    for_matrix = "raise `revision` in the matrix, and run `opfactory build --matrix`"
     if binary.target.torch_fingerprint:
-        rebuild = "run `opfactory build --for-env` with a higher --revision"
+        rebuild = for_env
+    elif binary.target.deepspeed_is_release:
+        rebuild = for_matrix
     else:
-        rebuild = "raise `revision` in the matrix, and run `opfactory build --matrix`"
+        rebuild = f"{for_matrix}; if the matrix lacks this fork, {for_env}"
     return f"{rebuild}. Users then run: {REPAIR_COMMAND}"

@@ -63,15 +63,15 @@ def _reuse(
     job: Job, order: Order, intact: Manifest | None, url: str | None, folder: Path
 ) -> tuple[str, OpenWheel | None] | None:
     """Return where a wheel that will do is, and the wheel, unless it is the ``intact`` one."""
+    faulty = None
     for wheel in reuse.from_indexes(job, order.found, url, folder):
         if not order.suits(wheel.manifest, order.ops):
             continue
         if wheel.manifest == intact:
             return "already installed", None
-        faults = order.faults(wheel.manifest)
-        if not faults:
+        if not order.faults(wheel.manifest):
             return "installed from the index", wheel
-        job.progress(f"warning: passed over the faulty {wheel.path.name}. {'; '.join(faults)}")
+        faulty = faulty or wheel
 
     if intact and order.suits(intact, order.cell.ops):
         changes = order.changes_since(intact)
@@ -85,7 +85,8 @@ def _reuse(
         is_current = not (order.faults(wheel.manifest) or order.changes_since(wheel.manifest))
         if is_current and order.suits(wheel.manifest, order.cell.ops):
             return "installed from an earlier run", wheel
-    return None
+    # Its faults are named with the result. Whether they are worth a build is for the user to say.
+    return ("installed from the index", faulty) if faulty else None
 
 
 def _build(job: Job, order: Order, folder: Path) -> OpenWheel:
@@ -123,6 +124,6 @@ def _notes(order: Order, manifest: Manifest, kept: Path | None) -> Iterator[str]
             f"index takes it. For all of torch's, run: {BUILD_COMMAND} --gpu-arch auto"
         )
     elif kept:
-        yield f"To share it: opfactory publish {kept} --to INDEX"
+        yield f"To share it with an index that lacks this cell: opfactory publish {kept} --to INDEX"
     if order.found.prefix.with_name("uv.lock").exists():
         yield "`uv sync` removes what uv.lock lacks. Use `uv sync --inexact`, or `uv run`."

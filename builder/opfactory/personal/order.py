@@ -34,12 +34,19 @@ class Order:
         here = self.found.environment
         return (
             not sources.wheel_differences(manifest, here)
+            and self._was_built_against_this_torch(manifest)
             and not sources.refused_ops(manifest, here.deepspeed)
             and not sources.has_other_builders(manifest, here.deepspeed)
             and not self.lacking(manifest, ops)
             and all(gpu.has_machine_code(manifest.gpu_arch, one, self.cell.cuda) for one in gpus)
             and (bool(gpus) or manifest.revision != PERSONAL)
         )
+
+    def _was_built_against_this_torch(self, manifest: Manifest) -> bool:
+        """The loader cannot afford to read all of torch's libraries and headers. Here they are."""
+        if manifest.target.torch_fingerprint:
+            return manifest.inputs.get("torch") in (None, self.found.torch_sha256[:12])
+        return self.found.has_released_torch or not self.found.torch.is_release
 
     def lacking(self, manifest: Manifest, ops: Sequence[str]) -> list[str]:
         unavailable = set(manifest.omitted) - set(self.cell.named_ops)

@@ -45,8 +45,8 @@ class Keys:
         script = file_sha256(Path(compile_object.__file__))
         return cls(digest([gcc, script]), cuda, torch)
 
-    def of(self, is_cuda: bool, includes_torch: bool) -> str:
-        return digest([self.gcc, is_cuda and self.cuda, includes_torch and self.torch])
+    def for_nvcc(self, includes_torch: bool) -> str:
+        return digest([self.gcc, self.cuda, includes_torch and self.torch])
 
 
 def remote() -> str | None:

@@ -87,7 +87,7 @@ class Objects:
             torchs = (path for path in extension.include_dirs if not path.startswith(SOURCE))
             folders |= {self._layout.root / path for path in torchs if "toolchain/cuda" not in path}
         names = sorted(map(self._names_in, folders))
-        return digest([self._keys.of(is_cuda=True, includes_torch=has_torch), names])
+        return digest([self._keys.for_nvcc(has_torch), names])
 
     def _step(self, command: list[str], label: str, key: str, name: object, weight: int = 0) -> str:
         """Add a step, unless another op has asked for that object.

@@ -12,6 +12,7 @@ from .extraction import Extension, SourceFile
 from .layout import SOURCE, Layout
 
 INCLUDE = re.compile(r'(?m)^\s*#\s*include\s*[<"]([^">]+)[">]')
+_INCLUDE_FLAG = re.compile(r"^-(I|isystem|iquote|idirafter)=?")
 
 
 def own_files(source: SourceFile, extension: Extension, layout: Layout) -> dict[Path, str]:
@@ -42,7 +43,10 @@ def absent(extension: Extension, layout: Layout) -> list[str]:
 def search_folders(source: SourceFile, extension: Extension, layout: Layout) -> set[Path]:
     """Return the folders of DeepSpeed's in which a compiler may look for this file's headers."""
     found, missing = _search(source, extension, layout)
-    return {*_include_folders(extension, layout), *(path.parent for path in (*found, *missing))}
+    return {
+        *_include_folders(source, extension, layout),
+        *(path.parent for path in (*found, *missing)),
+    }
 
 
 def names_in(folder: Path) -> str:
@@ -55,7 +59,7 @@ def _search(
     source: SourceFile, extension: Extension, layout: Layout
 ) -> tuple[dict[Path, str], set[Path]]:
     """Follow each #include into each folder. Return the files found, and the paths with none."""
-    folders = _include_folders(extension, layout)
+    folders = _include_folders(source, extension, layout)
     texts: dict[Path, str] = {}
     missing = set()
     pending = [layout.root / source.path]
@@ -70,9 +74,12 @@ def _search(
     return texts, missing
 
 
-def _include_folders(extension: Extension, layout: Layout) -> list[Path]:
-    own = (path for path in extension.include_dirs if path.startswith(SOURCE))
-    return [(layout.root / path).resolve() for path in own]
+def _include_folders(source: SourceFile, extension: Extension, layout: Layout) -> list[Path]:
+    """A builder may also name one among its flags."""
+    in_flags = (_INCLUDE_FLAG.sub("", flag) for flag in source.flags)
+    paths = ((layout.root / path).resolve() for path in (*extension.include_dirs, *in_flags))
+    tree = (layout.root / SOURCE).resolve()
+    return [path for path in dict.fromkeys(paths) if path.is_relative_to(tree)]
 
 
 def _as_installed(paths: Iterable[Path], layout: Layout) -> dict[str, Path]:

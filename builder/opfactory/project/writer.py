@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..blueprint import Blueprint
 from ..ds_prebuilt_ops.spec import wheelfile
-from ..ds_prebuilt_ops.spec.environment import builders_fingerprint, read_torch
+from ..ds_prebuilt_ops.spec.environment import read_torch
 from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH
 from ..job import Job
@@ -101,7 +101,7 @@ def _write(
         source_sha256=stack.source.sha256,
         inputs=blueprint.inputs,
         triton=triton.build_helper(job, layout),
-        builders_fingerprint=builders_fingerprint(stack.source.tree / "op_builder"),
+        builders_fingerprint=stack.source.builders,
     )
     included = {spec.split()[0] for fix in fixes for spec in fix.packages}
     linked = {name for found in extensions for name in from_toolkit(found, layout)}

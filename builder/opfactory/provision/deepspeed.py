@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 from ..cache import digest, file_sha256
 from ..cache.lockfile import Pin
 from ..cell import Checkout, GitRevision, Origin
-from ..ds_prebuilt_ops.spec.environment import op_source_fingerprint
+from ..ds_prebuilt_ops.spec.environment import builders_fingerprint, op_source_fingerprint
 from ..ds_prebuilt_ops.spec.flavour import Flavour
 from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import FactoryError
@@ -48,6 +48,10 @@ class Source:
     @property
     def fingerprint(self) -> str:
         return op_source_fingerprint(self.tree / "csrc", self.tree / "deepspeed")
+
+    @property
+    def builders(self) -> str:
+        return builders_fingerprint(self.tree / "op_builder")
 
     def accelerators(self, flavour: Flavour) -> list[str]:
         """Those that a wheel serves. A CUDA wheel has the CPU's too, for nodes without a GPU."""

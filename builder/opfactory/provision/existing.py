@@ -19,7 +19,7 @@ from .. import matrix
 from ..cache import digest
 from ..cell import Cell, Installed, InstalledTorch, Release, host_arch
 from ..ds_prebuilt_ops.spec import environment
-from ..ds_prebuilt_ops.spec.environment import INFERENCE_SOURCES, builders_fingerprint
+from ..ds_prebuilt_ops.spec.environment import INFERENCE_SOURCES
 from ..ds_prebuilt_ops.spec.fit import public
 from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE
 from ..errors import InputError
@@ -123,11 +123,12 @@ def with_origins(job: Job, cell: Cell, found: Existing, only_there: bool) -> Cel
     return replace(cell, torch_origin=InstalledTorch(found, is_private))
 
 
-def stack(job: Job, found: Existing, source: Source, is_private: bool) -> Stack:
+def stack(job: Job, origin: InstalledTorch, source: Source) -> Stack:
+    found = origin.environment
     torch = found.torch.folder
     assert torch
     libraries = libraries_beside(torch)
-    if is_private:
+    if origin.is_private:
         loaded = [path for path in found.libraries if _PART_OF_TORCH.match(path.name)]
         libraries = {_soname(path): path for path in loaded} | libraries
     else:  # The wheel is for everyone with this torch, so it may count only on what torch brings.
@@ -142,23 +143,20 @@ def stack(job: Job, found: Existing, source: Source, is_private: bool) -> Stack:
         source=source,
         paths=[*found.paths, deepspeed.setuptools(job, public(found.torch.version))],
         variables={key: os.environ[key] for key in ("LD_LIBRARY_PATH",) if key in os.environ},
-        is_given=True,
+        origin=origin,
     )
 
 
 def _has_released_deepspeed(job: Job, found: Existing) -> bool:
     """Whether its op sources, and the builders that choose their flags, are a release's."""
-    version, package = public(found.deepspeed.version), found.deepspeed.folder
-    assert package
+    version, here = public(found.deepspeed.version), found.deepspeed
     try:
         release = deepspeed.fetch(job, Release(version))
     except CommandError:
         if version in job.recipes.deepspeed.releases:
             raise
         return False  # A checkout carries the number of the next release.
-    builders = (release.tree / "op_builder", package / "ops/op_builder")
-    has_its_builders = len(set(map(builders_fingerprint, builders))) == 1
-    return has_its_builders and release.fingerprint == found.deepspeed.fingerprint
+    return (release.builders, release.fingerprint) == (here.builders, here.fingerprint)
 
 
 def _files_of(requirement: Requirement, site: Path, seen: set[str]) -> set[Path]:

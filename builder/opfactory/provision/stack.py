@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..cache import digest
+from ..cell import DownloadedTorch, InstalledTorch, TorchOrigin
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..job import Job
 from . import pinned, stock, toolchain, torch
@@ -27,10 +28,14 @@ class Stack:
     """What ``sys.path`` needs for importing torch, setuptools and DeepSpeed."""
     variables: dict[str, str] = field(default_factory=dict)
     """What importing torch needs."""
-    is_given: bool = False
-    """Whether it is an environment of the user's, and not the factory's own download."""
+    origin: TorchOrigin = field(default_factory=DownloadedTorch)
     identity: str | None = None
     """A hash of the downloads that make up its Python and torch. A user's own has none."""
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is an environment of the user's, and not the factory's own download."""
+        return isinstance(self.origin, InstalledTorch)
 
     @property
     def cuda_headers(self) -> list[Path]:

@@ -24,6 +24,7 @@ FILES = {
         ("source/csrc/includes/math.h", True),
         ("source/csrc/includes/bits/c++config.h", True),
         ("site/torch/include/cuda_fp16.h", True),
+        ("source/csrc/by_flag/a.h", True),
         ("source/csrc/other/a.h", False),
         ("source/csrc/op/notes.py", False),
     ],
@@ -33,7 +34,7 @@ def test_the_key_has_each_header_that_could_hide_another(tmp_path, added, counts
         layout = Layout(tmp_path / folder, "x86_64", None, None)
         for name, text in files.items():
             layout.write(name, text.encode())
-        sources = (SourceFile("source/csrc/op/a.cu", ()),)
+        sources = (SourceFile("source/csrc/op/a.cu", ("-Isource/csrc/by_flag",)),)
         folders = ("source/csrc/includes", "site/torch/include")
         extension = Extension("a", "a", "a", ("cuda",), sources, folders, ())
         objects = Objects(layout, Keys("gcc", "cuda", "torch"))

@@ -68,6 +68,14 @@ def test_fit_is_read_from_torchs_own_file(installed):
     assert what_differs(target(), installed("2.13.1+cpu", "0.20.3")) == ["torch", "DeepSpeed"]
 
 
+def test_a_fork_that_differs_only_in_its_builders_is_not_chosen_for_the_release(installed):
+    here = installed()
+    fork = target(deepspeed_is_release=False, deepspeed_fingerprint=here.deepspeed.fingerprint)
+    release, theirs = Candidate(target(), 1), Candidate(replace(fork, deepspeed_builders="0"), 1)
+    ours = Candidate(replace(fork, deepspeed_builders=here.deepspeed.builders), 1)
+    assert fitting([release, theirs, ours], here) == [ours, release]
+
+
 def test_the_old_cxx_abi_does_not_fit_the_new(installed, tmp_path):
     cmake = tmp_path / "torch/share/cmake/Torch/TorchConfig.cmake"
     cmake.parent.mkdir(parents=True)
@@ -140,6 +148,7 @@ def test_a_private_torch_is_told_by_its_large_libraries_too(installed, tmp_path)
 def test_a_source_build_at_a_releases_commit_is_not_that_release(installed, tmp_path):
     def built_here():
         installed()
+        (tmp_path / "torch/lib/libbackend_with_compiler.so").touch()
         (tmp_path / "torch-2.13.0+cpu.dist-info/WHEEL").write_text("Tag: cp311-cp311-linux_x86_64")
         return environment.with_packages(tmp_path / "torch", None, sys.executable)
 
