@@ -45,6 +45,7 @@ def test_doctor_and_selftest_pass(trainer, prebuilt, tmp_path):
     assert ("cpu_adam", "ran") in {(result["op"], result["status"]) for result in results}
 
 
+@pytest.mark.slow
 def test_uninstalled_deepspeed_is_stock_and_its_jit_gives_the_same_losses(
     trainer, prebuilt, quick, cache
 ):

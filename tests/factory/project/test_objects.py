@@ -89,14 +89,14 @@ def test_a_key_has_only_the_compilers_and_the_torch_that_a_file_uses():
         packages = [{"role": k, "name": k, "sha256": v} for k, v in roles.items()]
         toolchain = SimpleNamespace(packages=packages)
         found = object_cache.Keys.of_cell(toolchain, torch)
-        return [found.of(False, False), found.of(False, True), found.of(True, False)]
+        return [found.gcc, found.for_nvcc(True), found.for_nvcc(False)]
 
     def changed(**other):
         return [old != new for old, new in zip(keys(), keys(**other), strict=True)]
 
     assert changed(gcc="2") == [True, True, True]
     assert changed(torch="2.14.1") == [False, True, False]
-    assert changed(cuda="2") == [False, False, True]
+    assert changed(cuda="2") == [False, True, True]
     assert changed(libraries="2") == [False, False, False]
 
 

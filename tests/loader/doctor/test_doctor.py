@@ -173,7 +173,7 @@ def test_changed_op_sources_under_the_releases_version(environment):
 
     own = {"ops/csrc/adam.cpp": hashlib.sha256(standins.KERNEL).hexdigest()}
     amend(environment, ops=[replace(OPS[0], sources=own)], builders_fingerprint="0")
-    expected = f"cpu_adam will be refused: {kernel} differs from the wheel's -> opfactory install"
+    expected = f"cpu_adam will be refused: {kernel} is new or changed -> opfactory install"
     assert problems(environment) == [expected]
     kernel.write_bytes(standins.KERNEL)
     add_file(kernel.with_name("lamb.cu"), "// another op's")
