@@ -22,6 +22,13 @@ profiles:
     arch: current
     ops: [cpu_adam, shm_comm]
 
+  # One wheel for each machine type, with the CPU ops of every release. docs/portable.md describes it.
+  portable:
+    deepspeed: ">=0.15"
+    python: any
+    torch: any
+    cuda: cpu
+
   # Each torch as `pip install torch` gives it, for one GPU architecture. For use with --sample.
   pypi:
     cuda: pypi

@@ -1,4 +1,4 @@
-# What DeepSpeed's builders get wrong, or leave to the system, for a portable build.
+# What DeepSpeed's builders get wrong, or leave to the system, for a wheel that runs elsewhere.
 #
 # A fix applies to the `ops` that it lists (all, if it lists none), in the releases that match
 # `deepspeed`, `torch` and `cuda`, and on the machines in `arch`.

@@ -99,7 +99,7 @@ jobs:
       - name: Attest provenance
         id: attest
         # Also after a failed cell: dist holds only verified wheels.
-        if: ${{ !cancelled() && hashFiles('dist/packages/ds_prebuilt_ops_bin-*.whl') != '' }}
+        if: ${{ !cancelled() && hashFiles('dist/packages/*manylinux*.whl') != '' }}
         uses: actions/attest-build-provenance@v3
         with:
           subject-path: dist/packages/ds_prebuilt_ops*.whl

@@ -7,7 +7,7 @@ The factory carries this package as ``opfactory.ds_prebuilt_ops``, so its import
 
 import sys
 
-__version__ = "0.2.2"
+__version__ = "0.3.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

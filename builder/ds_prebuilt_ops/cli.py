@@ -17,7 +17,7 @@ from . import __version__
 from .errors import PrebuiltOpsError
 from .resolver import described
 from .spec import environment, project
-from .spec.names import LOADER
+from .spec.names import BINARY, BUILD_COMMAND, LOADER
 from .spec.urls import redact
 
 if TYPE_CHECKING:
@@ -139,12 +139,16 @@ def _doctor(arguments: argparse.Namespace) -> int:
 def _selftest(arguments: argparse.Namespace) -> int:
     from .loading import load
 
-    wheel = load.fitting_wheel()
+    wheels = load.wheels()
+    if not load.ops():
+        raise PrebuiltOpsError(
+            f"No installed op is for this DeepSpeed's sources. Run: {BUILD_COMMAND}"
+        )
     gc.disable()  # A fifth of importing torch and DeepSpeed goes to it, and more under an emulator.
     from .checks import report
 
     gc.freeze()  # Or it would still run at exit.
-    found = report.make(wheel, best_only=arguments.best_only)
+    found = report.make(*wheels, best_only=arguments.best_only)
     print(json.dumps(found.to_json()) if arguments.json else found.text())
     return not found.ok
 
@@ -184,12 +188,11 @@ def _words_to_add(result: Resolution, installer: Installer) -> list[str]:
     """With the extras, a lock fails when torch or DeepSpeed moves and the binary does not."""
     if result.chosen is None:
         return []
-    loader, binary = result.pins
     flags = installer.flags_to_add(result.chosen.link.page)
     extras = (
         "[deepspeed]" if result.chosen.candidate.target.torch_fingerprint else "[deepspeed,torch]"
     )
-    return [*flags, loader, binary.replace("==", f"{extras}==")]
+    return [*flags, *(pin.replace(f"{BINARY}==", f"{BINARY}{extras}==") for pin in result.pins)]
 
 
 def _install(arguments: argparse.Namespace) -> int:
@@ -211,7 +214,7 @@ def _install(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({**_choice_json(result), "installer": installer.name, "changed": changed}))
     else:
-        print(f"{'Installed' if changed else 'Already installed:'} {result.pins[-1]}")
+        print(f"{'Installed' if changed else 'Already installed:'} {' '.join(result.pins[1:])}")
     return 0
 
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from . import __version__, matrix
-from .cell import Cell, Installed, InstalledTorch, Release
+from .cache import digest
+from .cell import Cell, Installed, InstalledTorch, Release, Releases
 from .ds_prebuilt_ops.spec.filenames import wheel_name
 from .ds_prebuilt_ops.spec.fit import Target
 from .ds_prebuilt_ops.spec.manifest import version_of
+from .ds_prebuilt_ops.spec.names import ANY
 from .errors import FactoryError
 from .job import Job
 from .provision import deepspeed, existing, inputs, torch
@@ -30,6 +32,8 @@ class Blueprint:
     inputs: dict[str, Any]
     shortcuts: dict[str, Shortcut]
     """By op."""
+    parts: tuple[Blueprint, ...] = ()
+    """For a portable cell, one for each release. Their cells name the stack that they build on."""
 
     @property
     def filename(self) -> str:
@@ -38,6 +42,8 @@ class Blueprint:
 
 def resolve(job: Job, cell: Cell) -> Blueprint:
     """Only a git fork, and a torch that the recipes lack, need the network for this."""
+    if isinstance(cell.deepspeed, Releases):
+        return _portable(job.recipes, cell, cell.deepspeed, job.plain)
     recipes, origin = job.recipes, cell.torch_origin
     private = None
     if isinstance(origin, InstalledTorch) and origin.is_private:
@@ -66,8 +72,36 @@ def resolve(job: Job, cell: Cell) -> Blueprint:
     return Blueprint(cell, recipes, fork, target, described, shortcuts)
 
 
+def _portable(recipes: Recipes, cell: Cell, releases: Releases, plain: bool) -> Blueprint:
+    recipe, target = recipes.portable, cell.target(recipes.toolchain.glibc, ANY)
+    parts = []
+    for version in releases.versions:
+        offered = matrix.portable_ops_of(version, cell.ops, recipes)
+        ops = tuple(sorted({name for names in offered.values() for name in names}))
+        stack: dict[str, Any] = {"python": recipe.python, "torch": recipe.torch}
+        own = replace(cell, deepspeed=Release(version), ops=ops, named_ops=ops, **stack)
+        if ops:
+            parts.append(
+                Blueprint(
+                    own, recipes, None, target, inputs.describe(recipes, own, version, None), {}
+                )
+            )
+    specs = {spec: None for part in parts for spec in part.inputs["toolchain"]}
+    described = {
+        "deepspeed": list(releases.versions),
+        "ops": list(cell.ops),
+        "gpu_arch": [],
+        "toolchain": [*specs, recipe.nanobind],
+        "torch_headers": recipe.torch,
+        "recipes": digest([part.inputs["recipes"] for part in parts])[:12],
+        "factory": __version__,
+    } | ({"plain": True} if plain else {})
+    parts = [replace(part, inputs=described) for part in parts]
+    return Blueprint(cell, recipes, None, target, described, {}, tuple(parts))
+
+
 def _fork(job: Job, cell: Cell) -> Source | None:
-    if isinstance(cell.deepspeed, Release):
+    if isinstance(cell.deepspeed, Release | Releases):
         return None
     if isinstance(cell.deepspeed, Installed):
         if not isinstance(cell.torch_origin, InstalledTorch):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .ds_prebuilt_ops.spec.fit import Target
 from .ds_prebuilt_ops.spec.flavour import Flavour
-from .ds_prebuilt_ops.spec.names import MACHINE_NAMES
+from .ds_prebuilt_ops.spec.names import ANY, MACHINE_NAMES
 from .ds_prebuilt_ops.spec.urls import redact
 from .existing import Existing
 
@@ -24,6 +24,16 @@ class Release:
 
     def __str__(self) -> str:
         return self.version
+
+
+@dataclass(frozen=True)
+class Releases:
+    """Those of a portable cell, from the oldest."""
+
+    versions: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return ",".join(self.versions)
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Cell:
-    deepspeed: Origin
+    deepspeed: Origin | Releases
     python: str
     torch: str
     cuda: str
@@ -106,8 +116,13 @@ class Cell:
     def flavour(self) -> Flavour:
         return Flavour(self.cuda)
 
+    @property
+    def is_portable(self) -> bool:
+        return self.torch == ANY
+
     def target(self, glibc: str, deepspeed: str) -> Target:
         """What its wheel is for, as far as that is known before torch and DeepSpeed are read."""
+        deepspeed = ANY if self.is_portable else deepspeed
         return Target(deepspeed, self.python, self.torch, self.cuda, self.arch, glibc)
 
     @property
@@ -117,6 +132,8 @@ class Cell:
     @property
     def name(self) -> str:
         """For the files that are about it."""
+        if self.is_portable:
+            return f"portable-{self.arch}"
         origin = self.deepspeed
         fork = f"fork-{hashlib.sha256(str(origin).encode()).hexdigest()[:8]}"
         source = origin if isinstance(origin, Release) else fork
@@ -128,6 +145,14 @@ class Cell:
         return f"{self.torch}{' from PyPI' if self.cuda == PYPI else f'+{self.flavour.tag}'}"
 
     def __str__(self) -> str:
+        if isinstance(self.deepspeed, Releases):
+            versions = self.deepspeed.versions
+            shown = (
+                f"{versions[0]} and {len(versions) - 1} later"
+                if versions[3:]
+                else ", ".join(versions)
+            )
+            return f"DeepSpeed {shown}, portable, {self.arch}"
         return (
             f"DeepSpeed {self.deepspeed}, torch {self.torch_build}, "
             f"Python {self.python}, {self.arch}"

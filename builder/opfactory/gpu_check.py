@@ -20,6 +20,8 @@ _UNUSED = shutil.ignore_patterns("__pycache__", "tests", ".complete")
 
 def pack(job: Job, wheel: OpenWheel, out: Path) -> None:
     target = wheel.manifest.target
+    if target.is_portable:
+        raise InputError(f"{wheel.path.name} has no GPU op to check. Name an exact wheel for CUDA.")
     if not target.deepspeed_is_release:
         raise InputError(
             f"{wheel.path.name} is for a fork of DeepSpeed, which cannot be fetched by name. "

@@ -13,22 +13,25 @@ from pathlib import Path
 
 from . import companions, project
 from .backends import Backend, audit
+from .backends.merge import merge
 from .blueprint import Blueprint, resolve
 from .cache import file_sha256, room
-from .cell import Cell, Checkout, GitRevision, InstalledTorch, Release
+from .cell import Cell, Checkout, GitRevision, InstalledTorch, Release, Releases
 from .ds_prebuilt_ops.spec.fit import Target
+from .ds_prebuilt_ops.spec.names import numbers
 from .errors import FactoryError
 from .index import Index, StaticIndex, changes
 from .index.record import Record
 from .job import Job
 from .project import object_cache
-from .provision import deepspeed, existing, inputs, stack, toolchain
+from .provision import deepspeed, existing, inputs, portable, stack, toolchain
 from .provision.stack import Stack
 from .provision.toolchain import Toolchain
 from .scripts.compile_object import KILLED
 from .system.process import CommandError
 from .verified import Verified
 from .verify import OpenWheel, check_imports, verify
+from .verify.portable import verify as verify_portable
 
 _INDEX = threading.Lock()
 """The cells of a run share one index object."""
@@ -73,6 +76,8 @@ def produce(
 ) -> tuple[Path, list[Verified]]:
     """Return a verified wheel in ``folder``, and its checks. A given ``wheel`` is only verified."""
     job = replace(job, recipes=blueprint.recipes)
+    if blueprint.parts:
+        return _produce_portable(job, blueprint, backend, folder, wheel)
     installed, tools = _provision(job, blueprint, backend)
     job.cache.make_room("a cell's project", 0)
     job.cache.end_downloads()
@@ -83,18 +88,39 @@ def produce(
     return wheel, verify(job, OpenWheel.read(wheel), installed, backend.verify_image)
 
 
+def _produce_portable(
+    job: Job, blueprint: Blueprint, backend: Backend, folder: Path, wheel: Path | None
+) -> tuple[Path, list[Verified]]:
+    """Each release takes the same stages. What did not change between them comes from ccache."""
+    provided = [_provision(job, part, backend) for part in blueprint.parts]
+    pythons = portable.other_pythons(job, blueprint.cell.arch)
+    job.cache.make_room("a cell's project", 0)
+    job.cache.end_downloads()
+    if wheel is None:
+        wheels = []
+        for part, (installed, tools) in zip(blueprint.parts, provided, strict=True):
+            job.progress(f"DeepSpeed {part.cell.deepspeed}:")
+            (own := folder / installed.source.version).mkdir()
+            with project.write(job, part, installed, tools) as written:
+                wheels.append(_compile_and_audit(job, written, backend, own))
+        wheel = merge(blueprint, wheels, folder)
+    stacks = [installed for installed, _ in provided]
+    return wheel, verify_portable(job, OpenWheel.read(wheel), stacks, pythons, backend.verify_image)
+
+
 def _on(cell: Cell, given: Stack | None) -> Cell:
     return replace(cell, torch_origin=given.origin) if given else cell
 
 
 def _provision(job: Job, blueprint: Blueprint, backend: Backend) -> tuple[Stack, Toolchain]:
     cell, origin = blueprint.cell, blueprint.cell.torch_origin
+    assert not isinstance(cell.deepspeed, Releases)
     source = blueprint.fork or deepspeed.fetch(job, cell.deepspeed)
     if isinstance(origin, InstalledTorch):
         installed = existing.stack(job, origin, source)
     else:
-        installed = stack.install(job, source, blueprint.target)
-    tools = _toolchain(job, cell, installed)
+        installed = stack.install(job, source, cell.target(blueprint.target.glibc, source.version))
+    tools = _toolchain(job, blueprint, installed)
     object_cache.install(job)
     # The verify stage takes cuobjdump from a toolkit without a cell's extra headers.
     toolchain.install(job, toolchain.specs(job.recipes, cell.cuda, cell.arch), cell.arch)
@@ -102,11 +128,15 @@ def _provision(job: Job, blueprint: Blueprint, backend: Backend) -> tuple[Stack,
     return installed, tools
 
 
-def _toolchain(job: Job, cell: Cell, installed: Stack) -> Toolchain:
+def _toolchain(job: Job, blueprint: Blueprint, installed: Stack) -> Toolchain:
+    cell = blueprint.cell
     specs = inputs.toolchain_specs(job.recipes, cell, installed.source.version)
     if "cuda" in specs:
         packages = job.recipes.toolchain.cuda_headers
         specs["cuda"] += [package for package in packages if not installed.has_headers_of(package)]
+    if blueprint.target.is_portable:
+        specs["wheels"] = [*specs.get("wheels", []), job.recipes.portable.nanobind]
+        portable.backend_headers(job, cell.arch)
     return toolchain.install(job, specs, cell.arch)
 
 
@@ -138,8 +168,10 @@ def _offer(job: Job, index: StaticIndex, blueprint: Blueprint) -> None:
 
 
 def _add_companions(job: Job, index: Index, target: Target, nearby: Path | None = None) -> None:
-    release = target.deepspeed if target.deepspeed_is_release else None
-    companions.publish(job, index, release, nearby)
+    is_one_release = target.deepspeed_is_release and not target.is_portable
+    companions.publish(job, index, target.deepspeed if is_one_release else None, nearby)
+    if target.is_portable:
+        companions.publish_front(job, index, nearby)
 
 
 # Before a run, to learn what an index already has.
@@ -184,6 +216,13 @@ def verify_wheel(job: Job, wheel: OpenWheel) -> list[Verified]:
             f"{wheel.path.name} was built for a fork or a private torch, which cannot be "
             "fetched by name. Install it where those are, and run: ds-prebuilt-ops selftest"
         )
+    if target.is_portable:
+        recipe = job.recipes.portable
+        built_on = replace(target, python=recipe.python, torch=recipe.torch)
+        releases = sorted(wheel.manifest.releases, key=numbers)
+        sources = [deepspeed.fetch(job, Release(release)) for release in releases]
+        stacks = [stack.install(job, source, built_on) for source in sources]
+        return verify_portable(job, wheel, stacks, portable.other_pythons(job, target.arch))
     source = deepspeed.fetch(job, Release(target.deepspeed))
     return verify(job, wheel, stack.install(job, source, target))
 
@@ -214,7 +253,11 @@ def fetch_cell(job: Job, cell: Cell, backend: Backend) -> Stack:
     """Download all that ``build_cell`` would."""
     with job.cache.scratch():
         blueprint = resolve(job, cell)
-        return _provision(replace(job, recipes=blueprint.recipes), blueprint, backend)[0]
+        job = replace(job, recipes=blueprint.recipes)
+        if blueprint.parts:
+            portable.other_pythons(job, cell.arch)
+        stacks = [_provision(job, part, backend)[0] for part in blueprint.parts or [blueprint]]
+        return stacks[-1]
 
 
 def cell_for_environment(
@@ -237,7 +280,7 @@ def open_project(
     """
     blueprint = resolve(job, _on(cell, installed))
     job = replace(job, recipes=blueprint.recipes)
-    tools = _toolchain(job, blueprint.cell, installed)
+    tools = _toolchain(job, blueprint, installed)
     with project.write(job, blueprint, installed, tools) as written:
         yield written
 

@@ -11,10 +11,18 @@ pytestmark = pytest.mark.slow
 EXAMPLES = tools.REPOSITORY / "examples"
 
 
-@pytest.fixture(scope="module")
-def user(opfactory, job, tmp_path_factory):
+STACKS = {
+    "exact": {"torch": "2.13.0+cpu"},
+    "portable": {"python": "any", "torch": "any", "cuda": "cpu"},
+}
+
+
+@pytest.fixture(scope="module", params=STACKS)
+def user(request, opfactory, job, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trainers")
-    built = real.build(opfactory, folder, deepspeed="0.20.3", torch="2.13.0+cpu", ops="training")
+    built = real.build(
+        opfactory, folder, deepspeed="0.20.3", ops="training", **STACKS[request.param]
+    )
     packages = ["deepspeed==0.20.3", "transformers", "accelerate", "lightning"]
     return real.Trainer(folder, job).pip("install", *packages).install_as_printed(built)
 
@@ -44,5 +52,5 @@ def test_a_deepspeed_engine_runs_and_nothing_compiles(user, launcher, command, o
     assert run.result["after"] < run.result["before"] * 0.8
     assert run.compilers == set()
     assert "torch_extensions" not in run.trace
-    assert {"cpu_adam", *ops} <= set(re.findall(r"ds_prebuilt_ops_bin/\S*/(\w+)_op\.so", run.trace))
+    assert {"cpu_adam", *ops} <= set(re.findall(r"ds_prebuilt_ops_\w+/\S*/(\w+)_op\.so", run.trace))
     assert (".swp" in run.trace) == ("async_io" in ops)

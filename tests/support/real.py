@@ -125,5 +125,5 @@ def commit_all(folder):
 
 
 def wheel_in(index):
-    (path,) = index.glob("packages/ds_prebuilt_ops_bin-*.whl")
+    (path,) = index.glob("packages/*manylinux*.whl")
     return OpenWheel.read(path)

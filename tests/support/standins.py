@@ -13,7 +13,7 @@ from opfactory.ds_prebuilt_ops.spec.environment import op_source_fingerprint
 from opfactory.ds_prebuilt_ops.spec.filenames import wheel_tag
 from opfactory.ds_prebuilt_ops.spec.fit import Target
 from opfactory.ds_prebuilt_ops.spec.manifest import Manifest, Op
-from opfactory.ds_prebuilt_ops.spec.names import BINARY, BINARY_PACKAGE, MANIFEST_PATH, flavour
+from opfactory.ds_prebuilt_ops.spec.names import ANY, BINARY_PACKAGE, flavour
 from opfactory.ds_prebuilt_ops.spec.wheelfile import dist_info, write_wheel
 from opfactory.index.record import describe
 from opfactory.project.metadata import core_metadata
@@ -36,6 +36,8 @@ TORCHES = {
     "2.14.1": "13.0",
 }
 DEEPSPEEDS = ("0.19.6", "0.20.2", "0.20.3")
+
+PORTABLE_TARGET = Target(ANY, ANY, ANY, "cpu", host_arch(), "2.28")
 
 _recipes = cache(recipes.load)
 
@@ -105,14 +107,19 @@ def op(name, gpu_arch=(), sets=("baseline",), accelerators=("cpu", "cuda")):
 def binary(folder, cell, revision=1, ops=None, probe=b"\x7fELF", loader="0.1.0", factory="0.2.0"):
     """Write a binary wheel with real metadata and no code, and a record that vouches for it."""
     ops = ops or [op("cpu_adam")]
+    package, name = cell.package, cell.distribution
+    ops = [
+        replace(one, files={k: v.replace(BINARY_PACKAGE, package) for k, v in one.files.items()})
+        for one in ops
+    ]
     files = {path: b"\x7fELF" + path.encode() for found in ops for path in found.files.values()}
-    files[f"{BINARY_PACKAGE}/probe.so"] = probe
+    files[f"{package}/probe.so"] = probe
     manifest = Manifest(
         loader=loader,
         cell=cell,
         revision=revision,
         instruction_sets=["baseline", "avx2", "avx512", "future"],
-        cpu_probe=f"{BINARY_PACKAGE}/probe.so",
+        cpu_probe=f"{package}/probe.so",
         gpu_arch=sorted({name for found in ops for name in found.gpu_arch}),
         ops=ops,
         omitted={},
@@ -121,11 +128,13 @@ def binary(folder, cell, revision=1, ops=None, probe=b"\x7fELF", loader="0.1.0",
         source_sha256="",
         inputs={"ops": [found.name for found in ops], **({"factory": factory} if factory else {})},
     )
+    if cell.is_portable:
+        manifest.inputs["deepspeed"] = list(DEEPSPEEDS)
     version = str(manifest.version)
-    files[f"{BINARY_PACKAGE}/__init__.py"] = b""
-    files[MANIFEST_PATH] = manifest.dumps().encode()
-    files[f"{dist_info(BINARY, version)}/METADATA"] = core_metadata(manifest, [], _recipes())
-    wheel = write_wheel(folder, BINARY, version, wheel_tag(cell), files)
+    files[f"{package}/__init__.py"] = b""
+    files[cell.manifest_path] = manifest.dumps().encode()
+    files[f"{dist_info(name, version)}/METADATA"] = core_metadata(manifest, [], _recipes())
+    wheel = write_wheel(folder, name, version, wheel_tag(cell), files)
     checks = ["linked", "loaded"]
     verified = [
         Verified(

@@ -6,6 +6,7 @@ import ctypes
 import os
 import signal
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,11 @@ def async_io(op: Any, device: str) -> None:
         raise CannotRunError("this kernel offers no asynchronous I/O")
     handle = op.aio_handle(4096, 4, False, False, 1)
     written, read = (handle.new_cpu_locked_tensor(4096, torch.empty(0)) for _ in range(2))
+    write_to, read_from = handle.sync_pwrite, handle.sync_pread
+    # Before DeepSpeed 0.15.3 they claim an element for each byte, and those two need a GPU.
+    if len(written) > 4096:
+        written, read = written[:4096], read[:4096]
+        write_to, read_from = (partial(one, validate=False) for one in (handle.write, handle.read))
     # A worker thread that drops torch's last other reference to a tensor needs the GIL, which the
     # handle keeps while it waits for that thread. Views prevent that deadlock.
     _NEVER_FREED.extend([handle, written.view(-1), read.view(-1)])
@@ -67,10 +73,10 @@ def async_io(op: Any, device: str) -> None:
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY | os.O_DIRECT))
         except OSError as error:
             raise CannotRunError("TMPDIR's file system has no direct I/O") from error
-        handle.sync_pwrite(written, path)
+        write_to(written, path)
         expected = ctypes.string_at(written.data_ptr(), written.numel() * written.element_size())
         _expect(Path(path).read_bytes() == expected, "the file holds other bytes")
-        handle.sync_pread(read, path)
+        read_from(read, path)
     _expect(torch.equal(read, written), "the tensor came back changed")
 
 

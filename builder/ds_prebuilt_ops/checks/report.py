@@ -6,7 +6,6 @@ import hashlib
 from dataclasses import asdict, dataclass
 
 from ..loading.installed import InstalledWheel
-from ..spec.names import MANIFEST_PATH
 from . import runner
 from .runner import Result
 
@@ -25,7 +24,8 @@ class Report:
 
     def to_json(self) -> dict[str, object]:
         # The manifest holds the hash of every binary, and each is checked before it is loaded.
-        manifest = hashlib.sha256((self.wheel.root / MANIFEST_PATH).read_bytes()).hexdigest()
+        path = self.wheel.root / self.wheel.manifest.target.manifest_path
+        manifest = hashlib.sha256(path.read_bytes()).hexdigest()
         return {
             "ok": self.ok,
             "format": 1,
@@ -53,10 +53,12 @@ class Report:
         return {result.op for result in rows if result.status == status}
 
 
-def make(wheel: InstalledWheel, *, best_only: bool) -> Report:
-    results = list(runner.run(wheel, best_only=best_only))
-    if not best_only:
-        results += [*runner.run_triton(wheel), *runner.run_through_deepspeed(wheel)]
+def make(wheel: InstalledWheel, *others: InstalledWheel, best_only: bool) -> Report:
+    results: list[Result] = []
+    for one in (wheel, *others):
+        results += runner.run(one, best_only=best_only)
+        if not best_only:
+            results += [*runner.run_triton(one), *runner.run_through_deepspeed(one)]
     used_gpu = any(row.device == "gpu" and row.status in ("ran", "failed") for row in results)
     return Report(wheel, results, runner.gpu_name() if used_gpu else None)
 

@@ -52,15 +52,17 @@ class Result:
     status: str
     """``ran``, ``loaded`` (but not run), ``skipped`` (not even loaded) or ``failed``."""
     detail: str
+    file: str = ""
 
 
 def run(wheel: InstalledWheel, *, best_only: bool = False) -> Iterator[Result]:
     """With ``best_only``, check only the CPU code that the loader would pick here."""
     torch_settings.supply_user_name()  # torch's own optimizers are the references.
     references.settle_dispatch()
-    for op in wheel.manifest.ops:
+    # A portable wheel lists the same files again where only a comment in their sources changed.
+    for op in {(op.builder, *op.files.values()): op for op in wheel.manifest.ops}.values():
         device = "gpu" if _takes_gpu_tensors(op) else "cpu"
-        for instruction_set in op.files:
+        for instruction_set, path in op.files.items():
             if best_only and (op.gpu_arch or instruction_set != wheel.best_instruction_set(op)):
                 continue
             if instruction_set in wheel.runnable:
@@ -68,7 +70,7 @@ def run(wheel: InstalledWheel, *, best_only: bool = False) -> Iterator[Result]:
                 status, detail = isolated(check, wheel.probe)
             else:
                 status, detail = "skipped", f"this CPU lacks {instruction_set}"
-            yield Result(op.name, op.builder, instruction_set, device, status, detail)
+            yield Result(op.name, op.builder, instruction_set, device, status, detail, path)
 
 
 def run_through_deepspeed(wheel: InstalledWheel) -> Iterator[Result]:
@@ -117,7 +119,7 @@ def _takes_gpu_tensors(op: Op) -> bool:
 def _check(wheel: InstalledWheel, op: Op, instruction_set: str) -> str:
     before = _openmp_runtimes()
     if op.name in ("async_io", "gds"):
-        _share_pin_memory(wheel)
+        _share_pin_memory(wheel, op)
     module = wheel.open(op, instruction_set)
     # Python may have been told to bind lazily. This fails on any unresolved symbol.
     ctypes.CDLL(module.__file__, mode=os.RTLD_NOW)
@@ -138,10 +140,11 @@ def _check(wheel: InstalledWheel, op: Op, instruction_set: str) -> str:
     return "ran"
 
 
-def _share_pin_memory(wheel: InstalledWheel) -> None:
+def _share_pin_memory(wheel: InstalledWheel, caller: Op) -> None:
     """Do what the builders of async_io and gds do before they load their op."""
     for op in wheel.manifest.ops:
-        if op.name == "pin_memory":
+        is_its_own = not op.releases or set(op.releases) & set(caller.releases)
+        if op.name == "pin_memory" and is_its_own:
             ctypes.CDLL(wheel.open(op, next(iter(op.files))).__file__, mode=os.RTLD_GLOBAL)
             return
 
@@ -155,7 +158,9 @@ def _load_with_builders(wheel: InstalledWheel, accelerator: str) -> str:
         if accelerator in op.accelerators and instruction_set:
             module, _, name = op.builder.rpartition(".")
             getattr(importlib.import_module(f"deepspeed.ops.op_builder.{module}"), name)().load()
-            if str((wheel.root / op.files[instruction_set]).resolve()) not in _mapped_files():
+            versions = (one for one in wheel.manifest.ops if one.builder == op.builder)
+            paths = ((wheel.root / one.files[instruction_set]).resolve() for one in versions)
+            if _mapped_files().isdisjoint(map(str, paths)):
                 raise AssertionError(f"{op.builder} did not load the wheel's file")
     return "loaded"
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from .. import patches
-from ..errors import PrebuiltOpsError
-from ..loading import installed
+from ..loading.installed import InstalledWheel
 from ..spec import environment
 from . import compilation, config, foreign_ops, gpus, patches_off, shared_memory, wheel
 from .finding import Finding
@@ -20,25 +20,22 @@ def examine(config_file: Path | None = None) -> list[Finding]:
     return list(_findings(settings))
 
 
+def _as_one(wheels: list[InstalledWheel]) -> InstalledWheel:
+    """Most findings ask only whether an op is prebuilt."""
+    ops = [op for one in wheels for op in one.manifest.ops]
+    return replace(wheels[0], manifest=replace(wheels[0].manifest, ops=ops))
+
+
 def _findings(settings: config.Config | None) -> Iterator[Finding]:
     here = environment.current()
     yield from wheel.activation()
     yield from patches_off.findings()
     yield from wheel.surroundings()
-    try:
-        found = installed.find()
-    except PrebuiltOpsError as error:
-        found = None
-        yield Finding("wheel", "problem", str(error))
-    usable = None
-    if found is not None:
-        findings = [wheel.fit(found, here), wheel.files(found)]
-        yield from findings
-        if all(finding.level == "ok" for finding in findings):
-            usable = found
-            yield from wheel.op_sources(found, here)
-            yield from wheel.ops(found)
-            yield from shared_memory.findings(found, here)
+    findings, serving = wheel.examine(here)
+    yield from findings
+    usable = _as_one(serving) if serving else None
+    if usable:
+        yield from shared_memory.findings(usable, here)
     yield from foreign_ops.findings(usable, here)
     if settings is not None:
         yield from config.findings(settings, usable, here)

@@ -1,18 +1,21 @@
-"""Findings about the loader and the installed wheel."""
+"""Findings about the loader and the installed wheels."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
 from .. import is_hooked
+from ..errors import PrebuiltOpsError
+from ..loading import choice, installed, refusals, sources, startup
 from ..loading import mode as current_mode
-from ..loading import sources, startup
 from ..loading.installed import InstalledWheel
 from ..resolver.rank import describe
 from ..spec import project
 from ..spec.environment import Environment
-from ..spec.names import BUILD_COMMAND, LOADER
+from ..spec.names import BINARY_PACKAGE, BUILD_COMMAND, LOADER, PORTABLE_PACKAGE
 from ..spec.project import repair_command
 from .finding import Finding
 
@@ -67,6 +70,62 @@ def surroundings() -> Iterator[Finding]:
         yield Finding("loader", "note", text, "in that kernel, run: import ds_prebuilt_ops")
 
 
+def examine(here: Environment) -> tuple[list[Finding], list[InstalledWheel]]:
+    """Also return the wheels that are of use, each with the ops that it serves."""
+    findings, exact = _usable(BINARY_PACKAGE, here)
+    of_portable, portable = _usable(PORTABLE_PACKAGE, here)
+    if portable and not exact:  # As after an upgrade of torch. Jobs go on with the portable ops.
+        findings = [_as_note(one) if one.topic == "wheel" else one for one in findings]
+    findings += of_portable
+    serving = choice.share_out(exact, portable, here.deepspeed)
+    for one in serving:
+        findings += op_sources(one, here)
+    if portable:
+        findings += _portable_refusals(portable, serving, here)
+    for one in serving:
+        findings += ops(one)
+    return findings or [Finding("wheel", "problem", str(refusals.no_wheel()))], serving
+
+
+def _usable(package: str, here: Environment) -> tuple[list[Finding], InstalledWheel | None]:
+    try:
+        found = installed.find_in(package)
+    except PrebuiltOpsError as error:
+        return [Finding("wheel", "problem", str(error))], None
+    findings = [fit(found, here), files(found)] if found else []
+    return findings, found if all(one.level == "ok" for one in findings) else None
+
+
+def _as_note(finding: Finding) -> Finding:
+    if finding.level == "ok":
+        return finding
+    return replace(finding, level="note", text=f"the exact wheel is not used: {finding.text}")
+
+
+def _portable_refusals(
+    portable: InstalledWheel, serving: list[InstalledWheel], here: Environment
+) -> Iterator[Finding]:
+    """Name the ops that this DeepSpeed has, with sources that the wheel has no version for."""
+    assert here.deepspeed
+    assert here.deepspeed.folder
+    served = {op.name for one in serving for op in one.manifest.ops}
+    refused: dict[Path, list[str]] = {}
+    for op in {op.builder: op for op in portable.manifest.ops if op.name not in served}.values():
+        module = op.builder.rpartition(".")[0].replace(".", "/")
+        is_offered = (here.deepspeed.folder / f"ops/op_builder/{module}.py").exists()
+        if is_offered and (path := choice.nearest_change(portable, op.builder, here.deepspeed)):
+            refused.setdefault(path, []).append(op.name)
+    for path, names in refused.items():
+        yield _refused(names, path)
+    if not served and not refused:
+        yield Finding("sources", "problem", "the wheel has no op for this DeepSpeed", BUILD_COMMAND)
+
+
+def _refused(names: list[str], path: Path) -> Finding:
+    text = f"{', '.join(dict.fromkeys(names))} will be refused: {path} is new or changed"
+    return Finding("sources", "problem", text, BUILD_COMMAND)
+
+
 def fit(wheel: InstalledWheel, here: Environment) -> Finding:
     target, version = wheel.manifest.target, wheel.manifest.version
     for name, package, wanted in (
@@ -74,14 +133,14 @@ def fit(wheel: InstalledWheel, here: Environment) -> Finding:
         ("deepspeed", here.deepspeed, target.deepspeed),
     ):
         if package is None:
-            return Finding(
-                "wheel", "problem", f"{name} is not installed", f"install {name} {wanted}"
-            )
+            fix = f"install {name}" if target.is_portable else f"install {name} {wanted}"
+            return Finding("wheel", "problem", f"{name} is not installed", fix)
     found = sources.wheel_differences(wheel.manifest, here)
     if found:
         fix = BUILD_COMMAND if "sources" in found[0].what else repair_command()
         return Finding("wheel", "problem", "; ".join(map(str, found)), fix)
-    return Finding("wheel", "ok", f"{version} fits {describe(here)}")
+    name = f"the portable wheel, {version}," if target.is_portable else str(version)
+    return Finding("wheel", "ok", f"{name} fits {describe(here)}")
 
 
 def files(wheel: InstalledWheel) -> Finding:
@@ -95,11 +154,14 @@ def files(wheel: InstalledWheel) -> Finding:
 
 def op_sources(wheel: InstalledWheel, here: Environment) -> Iterator[Finding]:
     for path, names in sources.refused_ops(wheel.manifest, here.deepspeed).items():
-        text = f"{', '.join(dict.fromkeys(names))} will be refused: {path} is new or changed"
-        yield Finding("sources", "problem", text, BUILD_COMMAND)
+        yield _refused(names, path)
     if sources.has_other_builders(wheel.manifest, here.deepspeed):
         text = (
-            "this DeepSpeed's op_builder was changed, and the wheel has the unchanged one's flags"
+            "this DeepSpeed's op_builder is not one that the portable wheel was built with. An op "
+            "whose flags differ will be refused, which `ds-prebuilt-ops selftest` shows"
+            if wheel.manifest.target.is_portable
+            else "this DeepSpeed's op_builder was changed, and the wheel has the unchanged "
+            "one's flags"
         )
         yield Finding("sources", "note", text, BUILD_COMMAND)
 
@@ -117,5 +179,6 @@ def ops(wheel: InstalledWheel) -> Iterator[Finding]:
             groups.setdefault(f"GPU {' '.join(op.gpu_arch)}" if op.gpu_arch else best, []).append(
                 op.name
             )
+    kind = "portable, " if wheel.manifest.target.is_portable else ""
     for code, names in groups.items():
-        yield Finding("ops", "ok", f"{code}: {', '.join(dict.fromkeys(names))}")
+        yield Finding("ops", "ok", f"{kind}{code}: {', '.join(dict.fromkeys(names))}")

@@ -1,4 +1,4 @@
-"""The binary wheel that is installed in this environment."""
+"""The binary wheels that are installed in this environment."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from types import ModuleType
 
 from ..errors import OpUnavailableError
 from ..spec.manifest import Manifest, Op
-from ..spec.names import BINARY_PACKAGE, MANIFEST_PATH
-from .sources import has_hash
+from ..spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE
+from .sources import sha256_of
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class InstalledWheel:
 
     def open(self, op: Op, instruction_set: str) -> ModuleType:
         """Import one file of an op. torch must be imported already: it supplies the libraries."""
+        if self.manifest.target.is_portable:
+            self._prepare_portable()
         return self.import_file(op.module, op.files[instruction_set])
 
     def import_file(self, module_name: str, name: str) -> ModuleType:
@@ -65,6 +67,13 @@ class InstalledWheel:
             raise _damaged(error) from error
         return module
 
+    def _prepare_portable(self) -> None:
+        from . import openmp
+
+        for name in self.manifest.shared:
+            self._checked(name)
+        openmp.expose()
+
     def _checked(self, name: str) -> Path:
         """A cut file would end the process with SIGBUS, and a flipped bit would go unnoticed."""
         if not self._is_intact(name):
@@ -73,18 +82,30 @@ class InstalledWheel:
 
     def _is_intact(self, name: str) -> bool:
         hashes = self.manifest.hashes
-        return name not in hashes or has_hash(self.root / name, hashes[name])
+        return name not in hashes or sha256_of(self.root / name) == hashes[name]
 
 
 def find() -> InstalledWheel:
-    spec = importlib.util.find_spec(BINARY_PACKAGE)
-    if spec is None or spec.origin is None:
+    """Return the exact wheel."""
+    wheel = find_in(BINARY_PACKAGE)
+    if wheel is None:
         from . import refusals
 
         raise refusals.no_wheel()
-    root = Path(spec.origin).parent.parent
+    return wheel
+
+
+def find_portable() -> InstalledWheel | None:
+    return find_in(PORTABLE_PACKAGE)
+
+
+def find_in(package: str) -> InstalledWheel | None:
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        return None
+    manifest = Path(spec.origin).with_name("manifest.json")
     try:
-        return InstalledWheel(root, Manifest.loads((root / MANIFEST_PATH).read_bytes()))
+        return InstalledWheel(manifest.parents[1], Manifest.loads(manifest.read_bytes()))
     except OSError as error:
         raise _damaged(error) from error
 

@@ -1,4 +1,4 @@
-"""Decides whether the installed wheel can serve an op on this node, and loads it."""
+"""Decides whether an installed wheel can serve an op on this node, and loads it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import os
 import threading
 from types import ModuleType
 
-from ..errors import OpUnavailableError
+from ..errors import OpUnavailableError, PrebuiltOpsError
 from ..spec import environment
-from ..spec.manifest import Op
-from ..spec.names import BUILD_COMMAND
+from ..spec.manifest import Manifest, Op
+from ..spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE
 from . import installed, sources
 from .installed import InstalledWheel
 
@@ -27,58 +27,110 @@ _loaded: dict[str, ModuleType] = {}
 _environment = functools.cache(environment.current)
 
 
-@functools.cache
 def fitting_wheel() -> InstalledWheel:
-    """Return the installed wheel, provided that it fits the installed torch and DeepSpeed."""
-    wheel = installed.find()
-    found = sources.wheel_differences(wheel.manifest, _environment())
-    if found:
+    """Return the first of ``wheels``."""
+    return wheels()[0]
+
+
+@functools.cache
+def wheels() -> list[InstalledWheel]:
+    """Return the installed wheels that fit here, each with the ops that it serves."""
+    found, problems = _fitting()
+    if not any(found):
         from . import refusals
 
-        raise refusals.misfit(wheel.manifest, found)
-    return wheel
+        _fitting.cache_clear()  # A notebook may install a wheel, and try again.
+        raise problems[0] if problems else refusals.no_wheel()
+    if found[1] is None:
+        return [wheel for wheel in found if wheel]
+    from . import choice  # Only here, as every job pays for what this module imports.
+
+    return choice.share_out(found[0], found[1], _environment().deepspeed)
+
+
+@functools.cache
+def _fitting() -> tuple[list[InstalledWheel | None], list[PrebuiltOpsError]]:
+    """Return the exact wheel and the portable one, and why any that is installed is of no use."""
+    found: list[InstalledWheel | None] = []
+    problems = []
+    for package in (BINARY_PACKAGE, PORTABLE_PACKAGE):
+        try:
+            wheel = installed.find_in(package)
+            if wheel and (misfit := sources.wheel_differences(wheel.manifest, _environment())):
+                from . import refusals
+
+                raise refusals.misfit(wheel.manifest, misfit)
+        except PrebuiltOpsError as error:
+            wheel = None
+            problems.append(error)
+        found.append(wheel)
+    return found, problems
+
+
+def ops() -> list[Op]:
+    return [op for wheel in wheels() for op in wheel.manifest.ops]
 
 
 def op_for(builder: str) -> Op | None:
-    return next((op for op in fitting_wheel().manifest.ops if op.builder == builder), None)
+    return next((op for op in ops() if op.builder == builder), None)
 
 
-def choose(name: str, builder: str) -> tuple[Op, str]:
-    """Return the op that stands in for a builder, and the best instruction set for this CPU."""
-    wheel, op = fitting_wheel(), op_for(builder)
-    if op is None:
+def choose(name: str, builder: str, stock: object = None) -> tuple[InstalledWheel, Op, str]:
+    """Return what stands in for a builder, and the best instruction set for this CPU.
+
+    With the ``stock`` builder itself, a portable op must also have that one's flags.
+    """
+    for wheel in wheels():
+        if versions := [op for op in wheel.manifest.ops if op.builder == builder]:
+            break
+    else:
         from . import refusals
 
-        raise refusals.lacking(wheel.manifest, name, builder)
+        (exact, portable), problems = _fitting()
+        raise refusals.unserved(name, builder, exact, portable, problems, _environment().deepspeed)
+    op = _with_flags_of(stock, versions) if stock and versions[0].flags else versions[0]
     instruction_set = wheel.best_instruction_set(op)
     if instruction_set is None:
         raise OpUnavailableError(
             f"{name} needs a CPU with {' or '.join(op.files)}, and this one has only "
             f"{wheel.runnable[-1]}. Run the job on such a node."
         )
-    return op, instruction_set
+    return wheel, op, instruction_set
 
 
-def load(name: str, builder: str) -> ModuleType:
+def load(name: str, builder: str, stock: object = None) -> ModuleType:
     with LOCK:
         if builder not in _loaded:
-            op, instruction_set = choose(name, builder)
-            _check_sources(op)
-            _check_gpu(op)
-            _loaded[builder] = fitting_wheel().open(op, instruction_set)
+            wheel, op, instruction_set = choose(name, builder, stock)
+            _check_sources(wheel.manifest, op)
+            _check_gpu(wheel.manifest, op)
+            _loaded[builder] = wheel.open(op, instruction_set)
         return _loaded[builder]
 
 
-def _check_sources(op: Op) -> None:
-    target = fitting_wheel().manifest.target
-    if changed := sources.changed_file(op, target, _environment().deepspeed):
-        raise OpUnavailableError(
-            f"{changed} is not the file that the wheel's {op.name} was compiled from, so that "
-            f"would compute something else. Build it from your sources: {BUILD_COMMAND}"
-        )
+def _with_flags_of(stock: object, versions: list[Op]) -> Op:
+    from ..spec import builder_flags
+
+    try:
+        flags = builder_flags.of(stock)
+    except Exception as error:  # A fork's builder may do anything.
+        flags = [f"({type(error).__name__}: {error})"]
+    for op in versions:
+        if op.flags == flags:
+            return op
+    from . import refusals
+
+    raise refusals.other_flags(versions[-1], flags)
 
 
-def _check_gpu(op: Op) -> None:
+def _check_sources(manifest: Manifest, op: Op) -> None:
+    if changed := sources.changed_file(op, manifest.target, _environment().deepspeed):
+        from . import refusals
+
+        raise refusals.changed(op.name, changed)
+
+
+def _check_gpu(manifest: Manifest, op: Op) -> None:
     if not (op.gpu_arch or op.cpu_jobs_only):
         return
     from . import gpu  # Only here, as every job pays for what this module imports.
@@ -93,7 +145,6 @@ def _check_gpu(op: Op) -> None:
                 '(CUDA_VISIBLE_DEVICES=""). For GPU jobs, use DeepSpeed 0.14.3 or newer.'
             )
         return
-    manifest = fitting_wheel().manifest
     if gpus and not any(gpu.can_run(op.gpu_arch, one, manifest.target.cuda) for one in gpus):
         from ..spec import advice
 

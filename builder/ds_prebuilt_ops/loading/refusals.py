@@ -5,12 +5,19 @@ They are imported only when one is raised, as every job pays for what the loader
 
 from __future__ import annotations
 
-from ..errors import OpUnavailableError
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import OpUnavailableError, PrebuiltOpsError
 from ..spec import advice
+from ..spec.environment import DeepSpeed
 from ..spec.fit import Difference
-from ..spec.manifest import Manifest
+from ..spec.manifest import Manifest, Op
 from ..spec.names import BINARY, BUILD_COMMAND, REPAIR_COMMAND
 from ..spec.project import repair_command
+
+if TYPE_CHECKING:
+    from .installed import InstalledWheel
 
 
 def no_wheel() -> OpUnavailableError:
@@ -21,7 +28,7 @@ def no_wheel() -> OpUnavailableError:
 
 def damaged(error: Exception | str) -> OpUnavailableError:
     return OpUnavailableError(
-        f"A file of {BINARY} does not load: {error}\nInstall it again: {repair_command()}"
+        f"A file of the wheel does not load: {error}\nInstall it again: {repair_command()}"
     )
 
 
@@ -34,8 +41,7 @@ def misfit(manifest: Manifest, found: list[Difference]) -> OpUnavailableError:
         fix += f"\nOr, with no index, build it: {BUILD_COMMAND}"
     listed = "".join(f"\n  - {difference}" for difference in found)
     return OpUnavailableError(
-        f"The installed wheel, {manifest.version}, was built for another environment:"
-        f"{listed}\n{fix}"
+        f"{_name(manifest)} was built for another environment:{listed}\n{fix}"
     )
 
 
@@ -47,4 +53,42 @@ def lacking(manifest: Manifest, name: str, builder: str) -> OpUnavailableError:
     else:
         why = f"It holds: {', '.join(sorted({op.name for op in manifest.ops}))}."
     fix = "" if name in manifest.omitted else f"\n{advice.for_more(manifest, 'ops', name)}"
-    return OpUnavailableError(f"The installed wheel, {manifest.version}, lacks {name}. {why}{fix}")
+    return OpUnavailableError(f"{_name(manifest)} lacks {name}. {why}{fix}")
+
+
+def changed(name: str, path: Path) -> OpUnavailableError:
+    return OpUnavailableError(
+        f"{path} is not the file that the wheel's {name} was compiled from, so that "
+        f"would compute something else. Build it from your sources: {BUILD_COMMAND}"
+    )
+
+
+def other_flags(op: Op, flags: list[str]) -> OpUnavailableError:
+    return OpUnavailableError(
+        f"The builder of {op.name} asks for: {' '.join(flags)}\nThe portable wheel has it with: "
+        f"{' '.join(op.flags)}\nBuild it as yours asks: {BUILD_COMMAND}"
+    )
+
+
+def unserved(
+    name: str,
+    builder: str,
+    exact: InstalledWheel | None,
+    portable: InstalledWheel | None,
+    problems: list[PrebuiltOpsError],
+    deepspeed: DeepSpeed | None,
+) -> OpUnavailableError:
+    """Give each installed wheel's reason."""
+    from . import choice
+
+    reasons = [*problems, *([lacking(exact.manifest, name, builder)] if exact else [])]
+    if portable and deepspeed and (path := choice.nearest_change(portable, builder, deepspeed)):
+        reasons.append(changed(name, path))
+    elif portable and not exact:
+        reasons.append(lacking(portable.manifest, name, builder))
+    return OpUnavailableError("\n".join(map(str, reasons)))
+
+
+def _name(manifest: Manifest) -> str:
+    kind = "portable" if manifest.target.is_portable else "installed"
+    return f"The {kind} wheel, {manifest.version},"

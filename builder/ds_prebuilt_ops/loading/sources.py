@@ -6,6 +6,7 @@ import hashlib
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Callable
 
 from ..spec.environment import DeepSpeed, Environment
 from ..spec.fit import Difference, Target, differences
@@ -23,12 +24,25 @@ def wheel_differences(manifest: Manifest, environment: Environment) -> list[Diff
     return differences(replace(manifest.target, deepspeed_is_release=False), environment)
 
 
-def changed_file(op: Op, target: Target, deepspeed: DeepSpeed | None) -> Path | None:
+def sha256_of(path: str | Path) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            return hashlib.sha256(file.read()).hexdigest()
+    except OSError:
+        return None
+
+
+def changed_file(
+    op: Op,
+    target: Target,
+    deepspeed: DeepSpeed | None,
+    sha256: Callable[[str], str | None] = sha256_of,
+) -> Path | None:
     """Return a source that was edited or removed, or a new header that a compiler would read."""
     if deepspeed is None or deepspeed.folder is None:
         return None
-    for name, sha256 in op.sources.items():
-        if not has_hash(deepspeed.folder / name, sha256):
+    for name, wanted in op.sources.items():
+        if sha256(f"{deepspeed.folder}/{name}") != wanted:
             return deepspeed.folder / name
     for name in _namesakes(op) if op.absent is None else op.absent:
         if not os.path.isfile(f"{deepspeed.folder}/{name}"):
@@ -57,12 +71,6 @@ def _namesakes(op: Op) -> list[str]:
 
 def has_other_builders(manifest: Manifest, deepspeed: DeepSpeed | None) -> bool:
     """Whether DeepSpeed's builders, which choose the flags, differ from those of the wheel."""
-    wanted = manifest.builders_fingerprint
-    return bool(wanted and deepspeed and deepspeed.builders not in (None, wanted))
-
-
-def has_hash(path: Path, sha256: str) -> bool:
-    try:
-        return hashlib.sha256(path.read_bytes()).hexdigest() == sha256
-    except OSError:
-        return False
+    known = [release["builders_fingerprint"] for release in manifest.releases.values()]
+    known += [manifest.builders_fingerprint] if manifest.builders_fingerprint else []
+    return bool(known and deepspeed and deepspeed.builders not in (None, *known))

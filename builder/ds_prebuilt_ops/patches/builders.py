@@ -70,7 +70,7 @@ def _serve(builder: Any, *, quietly: bool = False) -> ModuleType | None:
     if mode() not in MODES:
         raise UsageError(f"DS_PREBUILT_OPS is {mode()!r}. Set it to one of: {', '.join(MODES)}.")
     try:
-        return load_prebuilt(builder.name, builder_name)
+        return load_prebuilt(builder.name, builder_name, builder)
     except PrebuiltOpsError as error:
         if quietly:
             return None

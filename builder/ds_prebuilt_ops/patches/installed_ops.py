@@ -27,7 +27,7 @@ def patch(module: ModuleType) -> Iterator[None]:
     if not isinstance(table, dict):
         return
     try:
-        ops = load.fitting_wheel().manifest.ops
+        ops = load.ops()
     except PrebuiltOpsError:
         return  # Loading an op will say why. Importing DeepSpeed must still work.
     current, native = _accelerator(), set(filter(is_native, table))
@@ -59,7 +59,7 @@ class _Finder:
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if not (CLAIMED and name.startswith("deepspeed.")) or mode() == "off":
             return None
-        ops = [op for op in load.fitting_wheel().manifest.ops if _accelerator() in op.accelerators]
+        ops = [op for op in load.ops() if _accelerator() in op.accelerators]
         for op in ops:
             if op.module == name:
                 return ModuleSpec(name, _Copier(op))

@@ -12,8 +12,19 @@ from .. import __version__
 from ..errors import IndexUnreadableError, PrebuiltOpsError
 from ..spec.environment import Environment
 from ..spec.fit import Target
+from ..spec.flavour import CPU
 from ..spec.manifest import from_fields
-from ..spec.names import BINARY, CELL_LINE, LOADER, PERSONAL, BinaryVersion, numbers
+from ..spec.names import (
+    ANY,
+    BINARY,
+    CELL_LINE,
+    LOADER,
+    PERSONAL,
+    PORTABLE,
+    PORTABLE_PACKAGE,
+    BinaryVersion,
+    numbers,
+)
 from ..spec.urls import redact
 from . import rank
 from .installers import Settings
@@ -23,6 +34,7 @@ from .simple import Client, Link, project_page
 _FILENAME = re.compile(
     rf"{BINARY.replace('-', '_')}-([^-]+)-cp3(\d+)-cp3\d+-manylinux_(\d+)_(\d+)_(\w+)\.whl"
 )
+_PORTABLE = re.compile(rf"{PORTABLE_PACKAGE}-(\d+)-cp3\d+-abi3-manylinux_(\d+)_(\d+)_(\w+)\.whl")
 _LOADER_WHEEL = re.compile(rf"{LOADER.replace('-', '_')}-([\d.]+)-py3-none-any\.whl")
 # Every Python and machine has a wheel of the same version.
 _parse_version = functools.cache(BinaryVersion.parse)
@@ -39,6 +51,7 @@ class Offer:
 class Resolution:
     environment: Environment
     chosen: Offer | None
+    """The exact wheel that fits, or else the portable one."""
     loader: str
     """The loader to install with it; if the index has none, the oldest version that will do."""
     lost: list[tuple[Offer, str]]
@@ -47,31 +60,47 @@ class Resolution:
     """Why nothing was chosen, and what to do."""
     is_loader_offered: bool = True
     warnings: tuple[str, ...] = ()
+    portable: Offer | None = None
+
+    @property
+    def exact(self) -> Offer | None:
+        return None if self.chosen is self.portable else self.chosen
+
+    @property
+    def wheels(self) -> list[Offer]:
+        return [offer for offer in (self.exact, self.portable) if offer]
 
     @property
     def pins(self) -> list[str]:
         loader = f"{LOADER}{'==' if self.is_loader_offered else '>='}{self.loader}"
-        return [loader, self.chosen.candidate.pin] if self.chosen else []
+        return [loader, *(offer.candidate.pin for offer in self.wheels)] if self.chosen else []
 
 
 def resolve(
     settings: Settings, environment: Environment, revision: int | None = None
 ) -> Resolution:
-    """Choose the best wheel. Naming a revision admits a yanked one, as an exact pin does."""
+    """Choose the best exact wheel, and the best portable one.
+
+    Naming a revision admits a yanked one, as an exact pin does. It is the exact wheel's revision,
+    unless the index has none.
+    """
     failures: list[Exception] = []
     offers = _offers(settings, failures)
     offers.sort(key=lambda offer: rank.preference(offer.candidate), reverse=True)
-    chosen, needs, loaders, lost, misfits, passed_over = None, __version__, [], [], [], []
+    has_exact = not offers[0].candidate.target.is_portable
+    best: dict[str, Offer] = {}
+    needs, lost, misfits, passed_over = [], [], [], []
     for offer in offers:
-        candidate = offer.candidate
+        candidate, kind = offer.candidate, offer.candidate.target.distribution
         found = rank.misfit(candidate, environment)
-        reason = _not_wanted(offer, revision)
-        if not (found or reason or chosen):
+        reason = _not_wanted(offer, None if kind == PORTABLE and has_exact else revision)
+        if not (found or reason or kind in best):
             # The file name leaves out torch's commit and ABI, so only the best need a closer look.
-            candidate, needs = read_details(settings.client, offer)
+            candidate, oldest = read_details(settings.client, offer)
             found = rank.misfit(candidate, environment)
             if not found:
-                chosen, loaders = offer, _loaders(settings, needs)
+                best[kind] = offer
+                needs.append(oldest)
                 continue
         if found:
             misfits.append(candidate)
@@ -81,7 +110,9 @@ def resolve(
             (offer, "; ".join(map(str, found)) or reason or "it fits, but the choice is newer")
         )
 
-    problem = ""
+    if passed_over and revision is not None and has_exact and BINARY not in best:
+        best.clear()  # That very wheel was asked for.
+    chosen, problem = best.get(BINARY) or best.get(PORTABLE), ""
     if chosen is None and passed_over:
         problem = (
             f"These wheels fit, but none can be taken:{''.join(passed_over)}\n"
@@ -89,12 +120,18 @@ def resolve(
         )
     elif chosen is None:
         problem = rank.explain_no_fit(misfits, environment)
-    loader = max(loaders or [needs], key=numbers)
+    oldest = max(needs, key=numbers, default=__version__)
+    loaders = _loaders(settings, oldest) if chosen else []
+    loader = max(loaders or [oldest], key=numbers)
     warnings = tuple(f"passed over an index. {failure}" for failure in failures)
-    return Resolution(environment, chosen, loader, lost, problem, bool(loaders), warnings)
+    portable = best.get(PORTABLE)
+    return Resolution(environment, chosen, loader, lost, problem, bool(loaders), warnings, portable)
 
 
 def offer_of(link: Link) -> Offer | None:
+    if match := _PORTABLE.fullmatch(link.filename):
+        target = Target(ANY, ANY, ANY, CPU, arch=match[4], glibc=f"{match[2]}.{match[3]}")
+        return Offer(link, Candidate(target, int(match[1])))
     match = _FILENAME.fullmatch(link.filename)
     version = _parse_version(match[1]) if match else None
     if match is None or version is None or version.revision == PERSONAL:
@@ -158,7 +195,7 @@ def _loaders(settings: Settings, oldest: str) -> list[str]:
 
 
 def _offers(settings: Settings, failures: list[Exception]) -> list[Offer]:
-    links = reversed(_links(settings, BINARY, failures))
+    links = reversed([*_links(settings, BINARY, failures), *_links(settings, PORTABLE)])
     offers = {link.filename: offer for link in links if (offer := offer_of(link))}
     if not offers and failures:
         raise IndexUnreadableError("\n".join(map(str, failures)))

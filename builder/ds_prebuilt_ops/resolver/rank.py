@@ -10,7 +10,7 @@ from ..spec import advice
 from ..spec.environment import Environment
 from ..spec.fit import Difference, Target, differences
 from ..spec.manifest import version_of
-from ..spec.names import BINARY, BinaryVersion, numbers
+from ..spec.names import BinaryVersion, numbers
 
 _NEAREST = 3
 
@@ -37,9 +37,11 @@ class Candidate:
 
     @property
     def pin(self) -> str:
-        return f"{BINARY}=={self.version}"
+        return f"{self.target.distribution}=={self.version}"
 
     def __str__(self) -> str:
+        if self.target.is_portable:
+            return f"the portable wheel, {self.version} ({self.target.arch})"
         return f"{self.version} (Python {self.target.python}, {self.target.arch})"
 
 

@@ -6,6 +6,7 @@ import importlib
 import os
 import shutil
 import subprocess
+from pathlib import Path
 from typing import Callable
 
 from .. import __version__
@@ -13,10 +14,11 @@ from ..errors import PrebuiltOpsError
 from ..loading import installed, startup
 from ..spec import project
 from ..spec.environment import package_folder
-from ..spec.names import BINARY_PACKAGE, LOADER, numbers
+from ..spec.names import BINARY_PACKAGE, LOADER, PORTABLE_PACKAGE, numbers
 from ..spec.urls import redact
 from .installers import Installer
 from .query import Resolution
+from .rank import Candidate
 
 
 def install(
@@ -28,10 +30,9 @@ def install(
     """Return whether anything had to change."""
     if resolution.chosen is None:
         raise PrebuiltOpsError(resolution.problem)
-    loader, binary = resolution.pins
-    pins = [] if _is_in_place(resolution) else [binary]
+    pins = [wheel.pin for wheel in _missing(resolution)]
     if _needs_loader(resolution, bool(pins)):
-        pins = [loader, *pins]
+        pins = [resolution.pins[0], *pins]
     if pins:
         _run(installer, pins, index_url, on_line)
     _check_outcome(resolution)
@@ -55,8 +56,8 @@ def _check_outcome(resolution: Resolution) -> None:
             f"The loader's start-up file is gone from {project.SITE}, and no index offers this "
             f"loader. Install it again: pip install --force-reinstall --no-deps {LOADER}"
         )
-    if not _is_in_place(resolution):
-        folder = package_folder(BINARY_PACKAGE)
+    for wheel in _missing(resolution):
+        folder = package_folder(wheel.target.package)
         raise PrebuiltOpsError(
             f"The wheel was installed, but Python finds {folder or 'no wheel'} in its place. "
             "Remove that folder, or take its parent off PYTHONPATH."
@@ -67,7 +68,7 @@ def _run(
     installer: Installer, pins: list[str], index_url: str | None, on_line: Callable[[str], None]
 ) -> None:
     folder = [] if startup.is_in_site_packages() else ["--upgrade", "--target", str(project.SITE)]
-    earlier = set(project.SITE.glob(f"{BINARY_PACKAGE}-*.dist-info"))
+    earlier = {package: _records(package) for package in (BINARY_PACKAGE, PORTABLE_PACKAGE)}
     variables = {**os.environ, **(installer.index_variables(index_url) if index_url else {})}
     with subprocess.Popen(
         [*installer.command(), *folder, *pins],
@@ -83,17 +84,23 @@ def _run(
         raise PrebuiltOpsError(
             f"{installer.name} could not install {pins[-1]}. Its message is above."
         )
-    if set(project.SITE.glob(f"{BINARY_PACKAGE}-*.dist-info")) > earlier:
-        for stale in earlier:  # With --target, pip leaves the record of what it has replaced.
-            shutil.rmtree(stale)
+    for package, records in earlier.items():
+        if _records(package) > records:
+            for stale in records:  # With --target, pip leaves the record of what it has replaced.
+                shutil.rmtree(stale)
 
 
-def _is_in_place(resolution: Resolution) -> bool:
-    assert resolution.chosen
+def _records(package: str) -> set[Path]:
+    return set(project.SITE.glob(f"{package}-*.dist-info"))
+
+
+def _missing(resolution: Resolution) -> list[Candidate]:
+    return [offer.candidate for offer in resolution.wheels if not _is_in_place(offer.candidate)]
+
+
+def _is_in_place(wanted: Candidate) -> bool:
     try:
-        wheel = installed.find()
+        wheel = installed.find_in(wanted.target.package)
     except PrebuiltOpsError:
         return False
-    return (
-        wheel.manifest.version == resolution.chosen.candidate.version and not wheel.damaged_files()
-    )
+    return bool(wheel and wheel.manifest.version == wanted.version and not wheel.damaged_files())

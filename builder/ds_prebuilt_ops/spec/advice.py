@@ -67,6 +67,8 @@ def _are_releases(environment: Environment) -> bool:
 def for_more(manifest: Manifest, key: str, value: str) -> str:
     """How to get a wheel that has one more of ``ops`` or ``gpu_arch``."""
     own = f"Run: {BUILD_COMMAND} --{key.replace('_', '-')} {value}"
+    if manifest.target.is_portable:
+        return f"{own}\nOr for a team's index: add a cell with {value} to the matrix, and build it."
     if manifest.revision == PERSONAL or manifest.target.torch_fingerprint:
         return own
     rebuild = REBUILD.replace(REPAIR_COMMAND, repair_command())

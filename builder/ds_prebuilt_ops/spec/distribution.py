@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from .names import BINARY, LOADER, LOCKED
+from .names import BINARY, LOADER, LOCKED, PORTABLE, PORTABLE_PYTHON
 from .wheelfile import dist_info, write_wheel
 
 REQUIRES_PYTHON = ">=3.9"
@@ -15,14 +15,19 @@ _HOOK = f"import {_PACKAGE}; {_PACKAGE}.hook()\n"
 _ENTRY_POINTS = f"[console_scripts]\n{LOADER} = {_PACKAGE}.cli:main\n"
 
 
-def metadata(version: str, requirements: Iterable[str] = (), name: str = LOADER) -> bytes:
+def metadata(
+    version: str,
+    requirements: Iterable[str] = (),
+    name: str = LOADER,
+    python: str = REQUIRES_PYTHON,
+) -> bytes:
     lines = [
         "Metadata-Version: 2.1",
         f"Name: {name}",
         f"Version: {version}",
         "Summary: Prebuilt DeepSpeed ops, so that nothing compiles at run time",
         "License: Apache-2.0",
-        f"Requires-Python: {REQUIRES_PYTHON}",
+        f"Requires-Python: {python}",
         *(f"Requires-Dist: {line}" for line in requirements),
     ]
     return "\n".join([*lines, ""]).encode()
@@ -37,10 +42,21 @@ def package_files() -> dict[str, bytes]:
 
 
 def write_loader_wheel(folder: Path, version: str) -> Path:
+    return _write_loader(folder, version, metadata(version))
+
+
+def write_front_wheel(folder: Path, version: str) -> Path:
+    """The loader again, as a wheel that requires the portable one."""
+    return _write_loader(
+        folder, version, metadata(version, [PORTABLE], python=f">={PORTABLE_PYTHON}")
+    )
+
+
+def _write_loader(folder: Path, version: str, core_metadata: bytes) -> Path:
     info = dist_info(LOADER, version)
     files = package_files()
     files[f"{info}/LICENSE"] = files[f"{_PACKAGE}/LICENSE"]
-    files[f"{info}/METADATA"] = metadata(version)
+    files[f"{info}/METADATA"] = core_metadata
     files[f"{info}/entry_points.txt"] = _ENTRY_POINTS.encode()
     files[f"{_PACKAGE}.pth"] = _HOOK.encode()
     return write_wheel(folder, LOADER, version, "py3-none-any", files)

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from .fit import Target
-from .names import BINARY, BinaryVersion
+from .names import PORTABLE_PYTHON, BinaryVersion
 
 
 def platform_tag(glibc: str, arch: str) -> str:
     return f"manylinux_{glibc.replace('.', '_')}_{arch}"
 
 
-def wheel_tag(target: Target) -> str:
+def python_tags(target: Target) -> str:
+    if target.is_portable:
+        return f"cp{PORTABLE_PYTHON.replace('.', '')}-abi3"
     python = "cp" + target.python.replace(".", "")
-    return f"{python}-{python}-{platform_tag(target.glibc, target.arch)}"
+    return f"{python}-{python}"
+
+
+def wheel_tag(target: Target) -> str:
+    return f"{python_tags(target)}-{platform_tag(target.glibc, target.arch)}"
 
 
 def wheel_name(version: BinaryVersion, target: Target) -> str:
-    return f"{BINARY.replace('-', '_')}-{version}-{wheel_tag(target)}.whl"
+    return f"{target.package}-{version}-{wheel_tag(target)}.whl"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .environment import DeepSpeed, Environment, Torch
 from .flavour import Flavour
-from .names import numbers
+from .names import ANY, BINARY, PORTABLE, PORTABLE_PYTHON, PORTABLE_TORCH, numbers
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,22 @@ class Target:
         return Flavour(self.cuda)
 
     @property
+    def is_portable(self) -> bool:
+        return self.torch == ANY
+
+    @property
+    def distribution(self) -> str:
+        return PORTABLE if self.is_portable else BINARY
+
+    @property
+    def package(self) -> str:
+        return self.distribution.replace("-", "_")
+
+    @property
+    def manifest_path(self) -> str:
+        return f"{self.package}/manifest.json"
+
+    @property
     def is_of_releases(self) -> bool:
         """Whether it is a matrix's ordinary cell, and not for a fork or a private torch."""
         return self.deepspeed_is_release and not self.torch_fingerprint
@@ -57,11 +73,13 @@ def differences(target: Target, environment: Environment) -> list[Difference]:
     found = _unequal(
         ("the system", "linux", environment.system),
         ("the machine", target.arch, environment.machine),
-        ("Python", target.python, environment.python),
+        ("Python", None if target.is_portable else target.python, environment.python),
     )
     glibc = environment.glibc
     if environment.system == "linux" and numbers(glibc or "0") < numbers(target.glibc):
         found.append(Difference("glibc", f"{target.glibc} or newer", glibc or "missing"))
+    if target.is_portable:  # DeepSpeed is judged op by op, by its sources.
+        return found + _portable_differences(environment)
     if environment.torch:
         found += _torch_differences(target, environment.torch)
     if environment.deepspeed:
@@ -72,6 +90,15 @@ def differences(target: Target, environment: Environment) -> list[Difference]:
 def public(version: str) -> str:
     """Return a version without its local part."""
     return version.partition("+")[0]
+
+
+def _portable_differences(environment: Environment) -> list[Difference]:
+    found, python, torch = [], environment.python, environment.torch
+    if not python.replace(".", "").isdigit() or numbers(python) < numbers(PORTABLE_PYTHON):
+        found.append(Difference("Python", f"CPython {PORTABLE_PYTHON} or newer", python))
+    if torch and numbers(torch.version) < numbers(PORTABLE_TORCH):
+        found.append(Difference("torch", f"{PORTABLE_TORCH} or newer", torch.version))
+    return found
 
 
 def _torch_differences(target: Target, torch: Torch) -> list[Difference]:

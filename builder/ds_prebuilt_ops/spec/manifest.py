@@ -40,6 +40,10 @@ class Op:
     """The SHA-256 of each file that it was compiled from, by its path in DeepSpeed's package."""
     absent: list[str] | None = None
     """The paths there at which the compiler looked for a header, and found none."""
+    flags: list[str] = field(default_factory=list)
+    """In a portable wheel, what its builder asked for, as ``builder_flags.of`` gives it."""
+    releases: list[str] = field(default_factory=list)
+    """In a portable wheel, the releases of DeepSpeed that have this version of it."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,10 @@ class Manifest:
     triton: TritonHelper | None = None
     builders_fingerprint: str | None = None
     """Of the ``op_builder`` package that chose the ops' flags."""
+    shared: list[str] = field(default_factory=list)
+    """In a portable wheel, the libraries that every op uses."""
+    releases: dict[str, dict[str, str]] = field(default_factory=dict)
+    """In a portable wheel, each release's ``source_sha256`` and ``builders_fingerprint``."""
 
     @property
     def target(self) -> Target:
@@ -90,7 +98,8 @@ class Manifest:
     def files(self) -> list[str]:
         """The paths of the libraries that the factory compiled."""
         helper = [self.triton.file] if self.triton else []
-        return [self.cpu_probe, *helper, *(path for op in self.ops for path in op.files.values())]
+        of_ops = (path for op in self.ops for path in op.files.values())
+        return [self.cpu_probe, *helper, *self.shared, *of_ops]
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, sort_keys=True) + "\n"
@@ -140,7 +149,7 @@ def _check(manifest: Manifest) -> None:
     ):
         if not word or word[0] == "." or word.strip(f"{string.ascii_letters}{string.digits}_."):
             raise ValueError(f"{word!r} is not a version or a name")
-    sources = (path for op in manifest.ops for path in (*op.sources, *(op.absent or ())))
+    sources = {path for op in manifest.ops for path in (*op.sources, *(op.absent or ()))}
     for path in (*manifest.files, *manifest.hashes, *sources):
         if leaves_its_folder(path):
             raise ValueError(f"{path} is outside the wheel")

@@ -1,4 +1,4 @@
-"""The names and version scheme of the two distributions."""
+"""The names and version scheme of the distributions."""
 
 from __future__ import annotations
 
@@ -13,6 +13,13 @@ LOCKED = "ds-prebuilt-ops-locked"
 BINARY = "ds-prebuilt-ops-bin"
 BINARY_PACKAGE = "ds_prebuilt_ops_bin"
 MANIFEST_PATH = f"{BINARY_PACKAGE}/manifest.json"
+PORTABLE = "ds-prebuilt-ops-portable"
+PORTABLE_PACKAGE = "ds_prebuilt_ops_portable"
+PORTABLE_MANIFEST_PATH = f"{PORTABLE_PACKAGE}/manifest.json"
+ANY = "any"
+"""A portable wheel's DeepSpeed, Python and torch."""
+PORTABLE_PYTHON, PORTABLE_TORCH = "3.10", "2.1"
+"""The oldest that a portable wheel fits."""
 REPAIR_COMMAND = "ds-prebuilt-ops install"
 REBUILD = f"raise `revision`, run `opfactory build --matrix`, and then: {REPAIR_COMMAND}"
 BUILD_COMMAND = "opfactory install"
@@ -48,6 +55,7 @@ class BinaryVersion:
 
     ``fork`` and ``build`` abbreviate the fingerprints of an unreleased DeepSpeed and torch.
     They are written after an ``x``, or a hash of digits alone would lose its leading zeros.
+    A portable wheel's version is its revision alone.
     """
 
     deepspeed: str
@@ -58,6 +66,8 @@ class BinaryVersion:
     build: str = ""
 
     def __str__(self) -> str:
+        if self.torch == ANY:
+            return str(self.revision)
         fork = f".fork.x{self.fork}" if self.fork else ""
         build = f".build.x{self.build}" if self.build else ""
         cuda = flavour(self.cuda).replace("cu", "cu.")

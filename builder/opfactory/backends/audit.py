@@ -13,7 +13,6 @@ from packaging.version import Version
 
 from ..cell import host_arch
 from ..ds_prebuilt_ops.spec.filenames import platform_tag, wheel_tag
-from ..ds_prebuilt_ops.spec.names import BINARY, MANIFEST_PATH
 from ..ds_prebuilt_ops.spec.wheelfile import read_wheel, write_wheel
 from ..errors import FactoryError
 from ..job import Job
@@ -30,6 +29,11 @@ def check_glibc(repaired: str, glibc: str) -> None:
             f"auditwheel named the wheel {repaired}, so it needs a newer system than glibc "
             f"{glibc}. Check the compilers in recipes/toolchain.yaml."
         )
+
+
+def library_hashes(files: dict[str, bytes]) -> dict[str, str]:
+    libraries = (name for name, data in files.items() if data.startswith(b"\x7fELF"))
+    return {name: hashlib.sha256(files[name]).hexdigest() for name in libraries}
 
 
 def finish(job: Job, project: Project, built: Path, folder: Path) -> Path:
@@ -57,10 +61,6 @@ def finish(job: Job, project: Project, built: Path, folder: Path) -> Path:
         files = read_wheel(repaired)
     # auditwheel's own bill of materials describes the build machine's packages.
     files = {name: data for name, data in files.items() if "/sboms/auditwheel" not in name}
-    hashes = {
-        name: hashlib.sha256(data).hexdigest()
-        for name, data in files.items()
-        if data.startswith(b"\x7fELF")
-    }
-    files[MANIFEST_PATH] = replace(manifest, hashes=hashes).dumps().encode()
-    return write_wheel(folder, BINARY, str(manifest.version), wheel_tag(manifest.target), files)
+    target = manifest.target
+    files[target.manifest_path] = replace(manifest, hashes=library_hashes(files)).dumps().encode()
+    return write_wheel(folder, target.distribution, str(manifest.version), wheel_tag(target), files)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..cell import AXES, PYPI, Cell, Release
+from ..cell import AXES, PYPI, Cell, Release, Releases
 from ..ds_prebuilt_ops.resolver import installers, query
 from ..ds_prebuilt_ops.resolver.simple import Link
 from ..ds_prebuilt_ops.spec.filenames import wheel_name
 from ..ds_prebuilt_ops.spec.manifest import version_of
-from ..ds_prebuilt_ops.spec.names import BINARY
+from ..ds_prebuilt_ops.spec.names import BINARY, PORTABLE
 from ..errors import InputError
 from ..index import StaticIndex, open_static, printable
 from ..index.pages import PACKAGES
@@ -35,9 +35,9 @@ def offered_stacks(location: str) -> set[tuple[str, ...]]:
 
 def _wheel_name(cell: Cell, recipes: Recipes) -> str | None:
     """None where a fork or an unknown torch has to be fetched before the wheel has a name."""
-    if not isinstance(cell.deepspeed, Release) or cell.cuda == PYPI:
+    if not isinstance(cell.deepspeed, Release | Releases) or cell.cuda == PYPI:
         return None
-    target = cell.target(recipes.toolchain.glibc, cell.deepspeed.version)
+    target = cell.target(recipes.toolchain.glibc, str(cell.deepspeed))
     return wheel_name(version_of(target, cell.revision), target)
 
 
@@ -73,7 +73,7 @@ def _held(index: StaticIndex) -> list[Link]:
 
 def _linked(url: str) -> list[Link]:
     client = installers.detect().settings().client
-    links = client.project(url, BINARY)
+    links = [*client.project(url, BINARY), *client.project(url, PORTABLE)]
     # A new index lacks the project too. A wrong URL must not pass for one, and rebuild every cell.
     root = f"{url.rstrip('/')}/"
     if not (links or (client.links(root) if url.startswith("file:") else client.fetch(root))):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from ..cell import Release
+from ..ds_prebuilt_ops.spec.names import ANY
 from ..job import Job
 from ..matrix import Matrix
 from ..matrix.reader import listed
@@ -31,14 +32,19 @@ def find(job: Job, matrix: Matrix) -> list[Update]:
         for rule in matrix.include
     ]
     tables = [matrix.axes, *included]
-    torches = {Version(version) for axes in tables for version, _ in axes.get("torch", [])}
+    torches = {
+        Version(version)
+        for axes in tables
+        for version, _ in axes.get("torch", [])
+        if version != ANY
+    }
     deepspeeds = {
         Version(origin.version)
         for axes in tables
         for origin in axes.get("deepspeed", [])
         if isinstance(origin, Release)
     }
-    offered = releases(job, "torch")
+    offered = releases(job, "torch") if torches else set()  # A portable wheel lacks no torch.
     updates = [
         Update("torch", version, older, needs_recipe=version not in recipes.torch_releases)
         for version, older in _lacking(offered, torches)

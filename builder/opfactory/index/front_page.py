@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, numbers
+from ..ds_prebuilt_ops.spec.names import LOADER, numbers
 from .pages import path_of
 from .record import Binary, Record
 
@@ -41,12 +41,18 @@ class Tile:
         )
         build = f" (build {target.torch_fingerprint[:8]})" if target.torch_fingerprint else ""
         return {
-            "deepspeed": target.deepspeed + fork,
+            "deepspeed": self.binary.axes["deepspeed"].replace(",", ", ") + fork,
             "torch": target.torch + build,
             "cuda": target.cuda,
             "arch": target.arch,
             "python": target.python,
         }
+
+    @property
+    def cell(self) -> tuple[str, ...]:
+        """What its revisions have in common. Those of a portable wheel differ in their releases."""
+        target = self.binary.target
+        return (target.arch,) if target.is_portable else tuple(self.axes.values())
 
     @property
     def checked(self) -> dict[str, list[str]]:
@@ -88,7 +94,8 @@ def render(records: list[Record]) -> bytes:
         Tile(record, record.binary) for record in records if record.binary and record.is_offered
     ]
     for tile in sorted(every, key=lambda tile: (tile.record.yanked is None, tile.binary.revision)):
-        tiles[tuple(tile.axes.values())] = tile
+        tiles[tile.cell] = tile
+    tiles = {tuple(tile.axes.values()): tile for tile in tiles.values()}
 
     # DeepSpeed, then a row for each torch, then a column for each Python; the newest first.
     grids: dict[str, dict[tuple[str, ...], dict[str, Tile]]] = defaultdict(dict)
@@ -102,13 +109,15 @@ def render(records: list[Record]) -> bytes:
     wheels = (
         record
         for record in records
-        if record.project == LOADER and record.filename.endswith(".whl")
+        if record.project == LOADER
+        and record.filename.endswith(".whl")
+        and ".post" not in record.version
     )
     loader = max(
         (record.version for record in wheels if record.yanked is None), key=numbers, default=""
     )
     choices = [
-        {**tile.axes, "pins": f"{LOADER}=={loader} {BINARY}=={tile.record.version}"}
+        {**tile.axes, "pins": f"{LOADER}=={loader} {tile.record.project}=={tile.record.version}"}
         for tile in map(tiles.__getitem__, ordered)
         if tile.record.yanked is None
     ]

@@ -11,7 +11,6 @@ from typing import Literal
 
 import pydantic
 
-from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH
 from ..errors import InputError
 from .record import GpuRun, Record
 from .static import StaticIndex
@@ -77,7 +76,8 @@ def _wheel_of(index: StaticIndex, wanted: _Wheel, path: Path) -> str:
     for record in index.records().values():
         if record.binary and record.version == wanted.version:
             with zipfile.ZipFile(io.BytesIO(index.read(record.filename))) as wheel:
-                if hashlib.sha256(wheel.read(MANIFEST_PATH)).hexdigest() == wanted.manifest_sha256:
+                manifest = wheel.read(record.binary.target.manifest_path)
+                if hashlib.sha256(manifest).hexdigest() == wanted.manifest_sha256:
                     return record.filename
     raise InputError(
         f"the index has no wheel with the contents that {path} was made with ({wanted.version!r}). "

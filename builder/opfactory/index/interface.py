@@ -44,8 +44,8 @@ class Index(Protocol):
         """Name the ops of the revision of a cell that this one takes the place of."""
         if revision <= 1:  # Listing a large index takes long.
             return []
-        start, _, end = wheel_name(version_of(target, 0), target).partition(".0-")
-        pattern = re.compile(rf"{re.escape(start)}\.(\d+)-{re.escape(end)}")
+        start, _, end = wheel_name(version_of(target, 0), target).partition("0-cp")
+        pattern = re.compile(rf"{re.escape(start)}(\d+)-cp{re.escape(end)}")
         matches = filter(None, map(pattern.fullmatch, self.not_yanked()))
         names = {int(match[1]): match[0] for match in matches}
         earlier = [number for number in names if number < revision]

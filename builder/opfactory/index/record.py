@@ -17,7 +17,7 @@ from packaging.version import Version
 from ..cell import AXES
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.manifest import Manifest, from_fields
-from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH
+from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH, PORTABLE_MANIFEST_PATH
 from ..errors import InputError
 from ..verified import Verified
 
@@ -43,7 +43,10 @@ class Binary:
 
     @property
     def axes(self) -> dict[str, str]:
-        return {axis: getattr(self.cell, axis) for axis in AXES}
+        axes = {axis: getattr(self.cell, axis) for axis in AXES}
+        if self.cell.is_portable:
+            axes["deepspeed"] = ",".join(self.inputs["deepspeed"])
+        return axes
 
 
 @dataclass(frozen=True)
@@ -156,8 +159,10 @@ def _read_wheel(data: bytes) -> tuple[bytes, Manifest | None]:
         (metadata,) = (
             name for name in names if name.endswith(".dist-info/METADATA") and name.count("/") == 1
         )
-        manifest = Manifest.loads(archive.read(MANIFEST_PATH)) if MANIFEST_PATH in names else None
-        return archive.read(metadata), manifest
+        path = next(
+            (path for path in (MANIFEST_PATH, PORTABLE_MANIFEST_PATH) if path in names), None
+        )
+        return archive.read(metadata), Manifest.loads(archive.read(path)) if path else None
 
 
 def _read_sdist(data: bytes) -> bytes:

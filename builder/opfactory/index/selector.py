@@ -103,6 +103,8 @@ def renew(
             text = files[catalog.FILENAME]
             old = written.get(text) or Catalog.loads(text)
         wheels = sorted(list_wheels(old.wheels), key=_ORDER)
+        if previous is None and wheels and all(one.target.is_portable for one in wheels):
+            return  # There is nothing to choose, so no code need run at install time.
         loader, _, serial = old.version.partition(".post")
         # `yank` and `reindex` add no wheel, and a selector must not name a loader that is missing.
         may_upgrade = previous is None or index.serves(LOADER, loader_version)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..ds_prebuilt_ops.resolver.rank import Candidate
-from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PERSONAL
+from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PERSONAL, PORTABLE
 from ..errors import FactoryError, InputError, suggest
 from ..verified import Verified
 from . import front_page, pages, selector
@@ -89,7 +89,7 @@ class StaticIndex(Index):
         records = self.records().values()
         chosen = []
         for name in names:
-            word = name.rpartition("/")[2].removeprefix(f"{BINARY}==")
+            word = name.rpartition("/")[2].removeprefix(f"{BINARY}==").removeprefix(f"{PORTABLE}==")
             found = [r for r in records if word == r.filename or (r.binary and word == r.version)]
             if not found:
                 known = [record.filename for record in records if record.binary]

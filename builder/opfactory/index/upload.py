@@ -12,7 +12,7 @@ from ..ds_prebuilt_ops.errors import IndexUnreadableError
 from ..ds_prebuilt_ops.resolver import query
 from ..ds_prebuilt_ops.resolver.rank import Candidate
 from ..ds_prebuilt_ops.resolver.simple import Client, Link
-from ..ds_prebuilt_ops.spec.names import BINARY, LOADER
+from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PORTABLE
 from ..errors import InputError
 from ..job import Job
 from ..system.process import CommandError
@@ -42,6 +42,8 @@ class UploadIndex(Index):
 
     def serves(self, project: str, version: str | None = None) -> bool:
         stem = f"{project.replace('-', '_')}-{version}"
+        if project == PORTABLE:
+            return bool(self._links(project))
         if project.startswith(LOADER):
             return any(link.filename.startswith(f"{stem}-") for link in self._links(project))
         # What the server mirrors from PyPI counts: an upload would hide the other releases.
@@ -51,10 +53,10 @@ class UploadIndex(Index):
         )
 
     def not_yanked(self) -> list[str]:
-        return [link.filename for link in self._links(BINARY) if link.yanked is None]
+        return [link.filename for link in self._binaries() if link.yanked is None]
 
     def ops_of(self, filename: str) -> list[str]:
-        link = next(link for link in self._links(BINARY) if link.filename == filename)
+        link = next(link for link in self._binaries() if link.filename == filename)
         binary = describe(filename, self._client.read(link.url))[0].binary
         return binary.ops if binary else []
 
@@ -110,6 +112,9 @@ class UploadIndex(Index):
         links = self._client.project(self._simple_url, project)
         return [link for link in links if urlsplit(link.page).hostname == host]
 
+    def _binaries(self) -> list[Link]:
+        return [*self._links(BINARY), *self._links(PORTABLE)]
+
     def _holds(self, project: str, filename: str, data: bytes) -> bool:
         link = next((link for link in self._links(project) if link.filename == filename), None)
         if link and self._client.read(link.url) != data:
@@ -123,7 +128,7 @@ class UploadIndex(Index):
 
     def _candidates(self, known: list[Candidate]) -> Iterator[Candidate]:
         by_name = {str(candidate): candidate for candidate in known}
-        for link in self._links(BINARY):
+        for link in self._binaries():
             offer = query.offer_of(link)
             if offer and link.yanked is None:
                 yield (

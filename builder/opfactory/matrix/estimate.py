@@ -8,13 +8,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..cell import Cell
+from ..cell import Cell, Releases
 
 # CPU seconds for a cell of the `training` set, and how many ops that is.
 _CPU_CELL, _CPU_OPS = 154, 4
 _CUDA_CELL, _CUDA_OPS = 293, 11
 _EACH_GPU_ARCH = 74
 _FURTHER_PYTHON = 207
+_PORTABLE_CELL, _PORTABLE_RELEASE = 300, 60
 _USUAL_GPU_ARCHS = 6
 # Gigabytes. NVIDIA's libraries and the toolkit are stored once for all Pythons.
 _CPU_TORCH, _CUDA_TORCH, _NVIDIA_LIBRARIES, _TOOLCHAIN = 0.8, 2.0, 3.5, 1.5
@@ -31,7 +32,9 @@ def estimate(cells: Sequence[Cell]) -> Estimate:
     for cell in cells:
         stack = (cell.deepspeed, cell.torch, cell.cuda, cell.arch)
         gpus = _USUAL_GPU_ARCHS if "auto" in cell.gpu_arch else len(cell.gpu_arch)
-        if cell.flavour.is_cpu:
+        if isinstance(cell.deepspeed, Releases):
+            seconds += _PORTABLE_CELL + _PORTABLE_RELEASE * len(cell.deepspeed.versions)
+        elif cell.flavour.is_cpu:
             seconds += _CPU_CELL * len(cell.ops) / _CPU_OPS
         else:
             whole = _FURTHER_PYTHON if stack in stacks else _CUDA_CELL + _EACH_GPU_ARCH * gpus

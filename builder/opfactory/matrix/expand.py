@@ -9,10 +9,10 @@ from typing import Any
 
 from ..cell import PYPI, Cell, Installed, Release, Request
 from ..ds_prebuilt_ops.spec.flavour import CPU, Flavour
-from ..ds_prebuilt_ops.spec.names import numbers
+from ..ds_prebuilt_ops.spec.names import ANY, numbers
 from ..errors import FactoryError, InputError
 from ..recipes import Recipes, matches
-from . import spelling
+from . import portable, spelling
 from .combinations import Combination, combine
 from .filters import pypi_flavour
 from .reader import Matrix
@@ -40,8 +40,14 @@ class _NoCellError(Exception):
 
 def expand(matrix: Matrix, recipes: Recipes) -> Plan:
     cells, notes, refusals = [], [], {}
+    of_portable = []
     for combination in combine(matrix, recipes):
         try:
+            if ANY in (combination.axes["python"], combination.axes["torch"]):
+                if why_not := portable.why_not(combination.axes, recipes):
+                    raise _NoCellError(why_not)
+                of_portable.append(combination)
+                continue
             cell, remarks = _cell(combination, recipes)
         except _NoCellError as reason:
             if combination.included_at:
@@ -56,6 +62,14 @@ def expand(matrix: Matrix, recipes: Recipes) -> Plan:
                 refusals[cell] = (
                     f"{matrix.place.source}: `ops` names {refusal}. Name a set such as `training`, "
                     "or give these cells other `ops` with `include`."
+                )
+    for cell in portable.cells(of_portable, matrix.place, recipes):
+        cells.append(cell)
+        for name, why in cell.omitted:
+            if name in cell.named_ops or not cell.ops:
+                refusals[cell] = (
+                    f"{matrix.place.source}: `ops` asks a portable wheel for {name}, but {why}. "
+                    "Name a set such as `training`, or give it a cell with a real Python and torch."
                 )
     return Plan(cells, notes, refusals)
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..cell import PYPI
+from ..ds_prebuilt_ops.spec.names import ANY
 from ..recipes import Recipes
 from .spelling import Range
 
@@ -27,7 +30,10 @@ class Rows:
             bit = 1 << number
             self._all |= bit
             for axis, value in axes.items():
-                self._having[axis][value] |= bit
+                # A portable cell is taken whole, for any one of its releases.
+                is_list = axis == "deepspeed" and axes["torch"] == ANY and isinstance(value, str)
+                for one in value.split(",") if is_list else [value]:
+                    self._having[axis][one] |= bit
             if axes["cuda"] == pypi_flavour(axes, recipes):
                 self._having["cuda"][PYPI] |= bit
 
@@ -46,7 +52,8 @@ class Rows:
             version, cuda = value
             return self._with(axis, version) & (self._with("cuda", cuda) if cuda else self._all)
         if isinstance(value, Range):
-            return sum(rows for held, rows in self._having[axis].items() if str(held) in value)
+            inside = (rows for held, rows in self._having[axis].items() if str(held) in value)
+            return functools.reduce(operator.or_, inside, 0)
         return self._having[axis].get(value, 0)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from .. import recipes
 from ..cell import AXES
 from ..ds_prebuilt_ops.spec.flavour import CPU
+from ..ds_prebuilt_ops.spec.names import ANY
 from ..errors import InputError, suggest
 from ..recipes import Recipes
 
@@ -22,6 +23,7 @@ _RECIPES: dict[str, Any] = {
     "fixes": recipes.FixesFile,
     "shortcuts": recipes.ShortcutsFile,
     "faults": recipes.FaultsFile,
+    "portable": recipes.PortableFile,
     "toolchain": recipes.ToolchainFile,
 }
 
@@ -42,8 +44,10 @@ def _matrix(data: Recipes) -> dict[str, Any]:
     gpus = [name for names in data.gpus.gpus.values() for name in names]
     values = {
         "deepspeed": _some("A release, a range in quotes, or a fork.", [data.ops.newest], *forks),
-        "python": _some("current is the one that runs the factory.", [*data.pythons, "current"]),
-        "torch": _some("2.9.1+cu128 goes with that flavour alone.", list(data.torch_releases)),
+        "python": _some(
+            "current is the one that runs the factory.", [*data.pythons, "current", ANY]
+        ),
+        "torch": _some("2.9.1+cu128 goes with that flavour alone.", [*data.torch_releases, ANY]),
         "cuda": _some("pypi is the flavour that PyPI has.", [CPU, "pypi", *data.toolchain.cuda]),
         "arch": _some("The machine type.", [*data.toolchain.machines, "current"]),
         "gpu_arch": _some(

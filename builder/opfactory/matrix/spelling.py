@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from ..cell import PYPI, host_arch
 from ..ds_prebuilt_ops.spec.flavour import CPU
-from ..ds_prebuilt_ops.spec.names import MACHINE_NAMES, numbers
+from ..ds_prebuilt_ops.spec.names import ANY, MACHINE_NAMES, numbers
 from ..errors import suggest
 from ..recipes import Recipes, matches
 
@@ -55,6 +55,8 @@ def deepspeed(text: str, recipes: Recipes) -> str | Range:
 
 def python(text: str, recipes: Recipes) -> str:
     version = text.lower()
+    if version == ANY:
+        return ANY
     if version == "current":
         version = "{}.{}".format(*sys.version_info)
     match = re.fullmatch(r"(?:cpython|python|cp|py)?[ -]?(3)\.?(\d+)(?:\.\d+|-cp\d+)?", version)
@@ -69,6 +71,8 @@ def python(text: str, recipes: Recipes) -> str:
 
 def torch(text: str, recipes: Recipes) -> tuple[str | Range, str | None]:
     """Return the version, and the CUDA that a spelling like ``2.9.1+cu128`` ties it to."""
+    if text.lower() == ANY:
+        return ANY, None
     known = sorted(recipes.torch_releases, key=numbers)
     public, plus, local = text.partition("+")
     version = _range(public, "torch", known) or _release(public, "torch", known[-1])

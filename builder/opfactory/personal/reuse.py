@@ -26,7 +26,7 @@ def from_indexes(job: Job, found: Existing, url: str | None, folder: Path) -> It
     """Download each index's choice. One that was not named here may be down."""
     for settings in _places(found, url):
         try:
-            chosen = query.resolve(settings, found.environment).chosen
+            chosen = query.resolve(settings, found.environment).exact
             if chosen is None:
                 continue
             job.progress(f"downloading {chosen.link.filename}")

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from .. import scripts
+from .. import matrix, scripts
 from ..cell import Cell
+from ..ds_prebuilt_ops.spec import builder_flags
 from ..errors import FactoryError, suggest
 from ..job import Job
 from ..provision.stack import Stack
@@ -34,18 +35,26 @@ class Extension:
     sources: tuple[SourceFile, ...]
     include_dirs: tuple[str, ...]
     link_flags: tuple[str, ...]
+    builder_flags: tuple[str, ...] = ()
+    """For a portable wheel, as ``Op.flags``."""
+    links_openmp: bool = True
 
 
 def extract(
-    job: Job, cell: Cell, stack: Stack, layout: Layout
+    job: Job, cell: Cell, stack: Stack, layout: Layout, is_portable: bool = False
 ) -> tuple[list[Extension], dict[str, str]]:
     """Return the extensions, and the members of a set that turn out to be unavailable."""
     job.progress("asking DeepSpeed's builders how to compile the ops")
     extensions: dict[str, Extension] = {}
     offered: set[str] = set()
     omitted = dict(cell.omitted)
-    for accelerator in stack.source.accelerators(cell.flavour):
-        found, names, refused = _ask(job, cell, stack, layout, accelerator)
+    wanted = dict.fromkeys(stack.source.accelerators(cell.flavour), cell.ops)
+    if is_portable:
+        wanted = matrix.portable_ops_of(stack.source.version, cell.ops, job.recipes)
+    for accelerator, ops in wanted.items():
+        found, names, refused = _ask(
+            job, replace(cell, ops=ops), stack, layout, accelerator, is_portable
+        )
         offered |= names
         omitted |= refused
         for extension in found:
@@ -74,7 +83,7 @@ def extract(
 
 
 def _ask(
-    job: Job, cell: Cell, stack: Stack, layout: Layout, accelerator: str
+    job: Job, cell: Cell, stack: Stack, layout: Layout, accelerator: str, is_portable: bool
 ) -> tuple[list[Extension], set[str], dict[str, str]]:
     """Return the extensions, all ops on offer, and why any that the recipes lack was refused."""
     fixes = {name: job.recipes.fix(name, stack.source.version, cell.axes) for name in cell.ops}
@@ -83,6 +92,7 @@ def _ask(
     request = {
         "ops": {name: fix.drop_flags for name, fix in fixes.items()},
         "unknown": cell.takes_unknown_ops and unknown,
+        "builder_flags": is_portable and builder_flags.__file__,
     }
     variables = layout.environment() | stack.variables
     variables |= {
@@ -146,4 +156,5 @@ def _extension(op: dict[str, Any], fix: Fix, layout: Layout) -> Extension:
         sources=tuple(map(source, op["sources"])),
         include_dirs=tuple(dict.fromkeys(map(layout.include_dir, op["include_dirs"]))),
         link_flags=tuple(layout.relative(flag) for flag in link_flags if flag not in dropped),
+        builder_flags=tuple(op.get("builder_flags", ())),
     )

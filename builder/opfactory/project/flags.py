@@ -1,4 +1,4 @@
-"""Rewrites DeepSpeed's compile and link flags into portable ones."""
+"""Rewrites DeepSpeed's compile and link flags into ones that hold on any machine."""
 
 from __future__ import annotations
 
@@ -84,13 +84,14 @@ def compile_flags(
 def link_flags(extension: Extension, layout: Layout) -> list[str]:
     """Name each library by its file, so that the op needs the very ones that torch has loaded."""
     names = [flag[2:] for flag in extension.link_flags if flag.startswith("-l")]
+    names += ["gomp"] if extension.links_openmp else []
     others = [
         flag for flag in extension.link_flags if not flag.startswith(("-l", "-L", "-fopenmp"))
     ]
     return [
         *others,
         "-Wl,--as-needed",
-        *(_library(name, layout) for name in dict.fromkeys([*names, "gomp"])),
+        *(_library(name, layout) for name in dict.fromkeys(names)),
         # The oldest C++ runtime comes first. Only what it lacks is taken from the static one.
         "-nodefaultlibs",
         f"{RUNTIME}/libstdc++.so.6",

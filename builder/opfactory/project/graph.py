@@ -11,7 +11,6 @@ from pathlib import PurePosixPath
 from ninja import ninja_syntax
 
 from ..ds_prebuilt_ops.spec.manifest import BASELINE, Op
-from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE
 from ..recipes import Fix, InstructionSet, Machine, Shortcut
 from . import flags, old_runtime
 from .extraction import Extension
@@ -19,13 +18,13 @@ from .layout import PAYLOAD, RUNTIME, Layout
 from .objects import Objects, Variant
 from .sources import absent, hashes
 
-CPU_PROBE = f"{BINARY_PACKAGE}/libcpu_probe.so"
-
 _RUNTIME = [f"{RUNTIME}/{name}" for name in old_runtime.LIBRARIES]
 
 
 class Graph:
-    def __init__(self, layout: Layout, machine: Machine, objects: Objects) -> None:
+    def __init__(self, layout: Layout, machine: Machine, objects: Objects, package: str) -> None:
+        self.cpu_probe = f"{package}/libcpu_probe.so"
+        self._package = package
         self._layout = layout
         self._machine = machine
         self._objects = objects
@@ -50,13 +49,10 @@ class Graph:
         else:
             variants = [Variant(usable[0], sets[BASELINE])]
         filename = f"{extension.module.rpartition('.')[2]}.so"
-        folder = f"{BINARY_PACKAGE}/{'-'.join(sorted(extension.accelerators))}"
+        folder = f"{self._package}/{'-'.join(sorted(extension.accelerators))}"
         files = {variant.name: f"{folder}/{variant.name}/{filename}" for variant in variants}
-        libraries = _join(flags.link_flags(extension, self._layout))
         for name, objects in self._objects.of_op(extension, shortcut, variants).items():
-            variables = {"flags": libraries, "label": _join([extension.name, name])}
-            output = f"{PAYLOAD}/{files[name]}"
-            self._ninja.build(output, "link", objects, implicit=_RUNTIME, variables=variables)
+            self._link(files[name], extension, name, objects)
         self._check_inputs(extension, variants[0].cpu)
         return Op(
             name=extension.name,
@@ -68,6 +64,20 @@ class Graph:
             cpu_jobs_only=flags.lacks_its_gpu_half(extension, self._layout),
             sources=hashes(extension, self._layout),
             absent=absent(extension, self._layout),
+            flags=list(extension.builder_flags),
+        )
+
+    def add_library(self, path: str, extension: Extension) -> None:
+        """Add one that is no op, and runs on every CPU."""
+        baseline = Variant(BASELINE, self._machine.instruction_sets[BASELINE])
+        objects = self._objects.of_op(extension, Shortcut(), [baseline])[BASELINE]
+        self._link(path, extension, BASELINE, objects)
+
+    def _link(self, path: str, extension: Extension, variant: str, objects: list[str]) -> None:
+        libraries = _join(flags.link_flags(extension, self._layout))
+        variables = {"flags": libraries, "label": _join([extension.name, variant])}
+        self._ninja.build(
+            f"{PAYLOAD}/{path}", "link", objects, implicit=_RUNTIME, variables=variables
         )
 
     def _check_inputs(self, extension: Extension, cpu: InstructionSet) -> None:
@@ -105,7 +115,7 @@ class Graph:
         )
         for name, stub in zip(old_runtime.LIBRARIES, _RUNTIME, strict=True):
             self._ninja.build(stub, "stub", f"{stub}.s", variables={"name": name})
-        self._ninja.build(f"{PAYLOAD}/{CPU_PROBE}", "probe", self._objects.of_cpu_probe())
+        self._ninja.build(f"{PAYLOAD}/{self.cpu_probe}", "probe", self._objects.of_cpu_probe())
 
 
 def _join(words: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ from ..ds_prebuilt_ops.spec.distribution import REQUIRES_PYTHON, package_files
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.manifest import Manifest
-from ..ds_prebuilt_ops.spec.names import BINARY, CELL_LINE, LOADER, flavour
+from ..ds_prebuilt_ops.spec.names import CELL_LINE, LOADER, PORTABLE_PYTHON, flavour
 from ..provision import conda
 from ..provision.stack import Stack
 from ..provision.toolchain import Toolchain
@@ -19,20 +19,28 @@ from ..recipes import Recipes
 
 def core_metadata(manifest: Manifest, licences: list[str], recipes: Recipes) -> bytes:
     target = manifest.target
+    if target.is_portable:
+        summary, python, extras = "DeepSpeed ops for any torch", f">={PORTABLE_PYTHON}", []
+    else:
+        summary = f"DeepSpeed {target.deepspeed} ops for torch {target.torch}+{target.flavour.tag}"
+        # The tag names the Python. uv takes one wheel's metadata for that of the whole version.
+        python = REQUIRES_PYTHON
+        # Only in extras: a plain requirement would let an installer replace the user's torch.
+        extras = [
+            "Provides-Extra: deepspeed",
+            f'Requires-Dist: deepspeed=={target.deepspeed}; extra == "deepspeed"',
+            "Provides-Extra: torch",
+            f'Requires-Dist: torch{_torch_specifier(target, recipes)}; extra == "torch"',
+        ]
     lines = [
         "Metadata-Version: 2.4",
-        f"Name: {BINARY}",
+        f"Name: {target.distribution}",
         f"Version: {manifest.version}",
-        f"Summary: DeepSpeed {target.deepspeed} ops for torch {target.torch}+{target.flavour.tag}",
+        f"Summary: {summary}",
         *(f"License-File: {name}" for name in sorted(licences)),
-        # The tag names the Python. uv takes one wheel's metadata for that of the whole version.
-        f"Requires-Python: {REQUIRES_PYTHON}",
+        f"Requires-Python: {python}",
         f"Requires-Dist: {LOADER}>={manifest.loader}",
-        # Only in extras: a plain requirement would let an installer replace the user's torch.
-        "Provides-Extra: deepspeed",
-        f'Requires-Dist: deepspeed=={target.deepspeed}; extra == "deepspeed"',
-        "Provides-Extra: torch",
-        f'Requires-Dist: torch{_torch_specifier(target, recipes)}; extra == "torch"',
+        *extras,
         "Description-Content-Type: text/plain",
         "",
         f"Compiled ops that {LOADER} loads: {', '.join(sorted({op.name for op in manifest.ops}))}.",

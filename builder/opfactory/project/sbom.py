@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..ds_prebuilt_ops.spec.manifest import Manifest
-from ..ds_prebuilt_ops.spec.names import BINARY, flavour
+from ..ds_prebuilt_ops.spec.names import flavour
 
 PATH = "sboms/opfactory.cdx.json"
 
@@ -19,13 +19,16 @@ PATH = "sboms/opfactory.cdx.json"
 def document(manifest: Manifest, included: Collection[str]) -> bytes:
     """``included`` names the conda-forge packages that the ops bundle, or compile in."""
     target = manifest.target
-    wheel = _component("pypi", BINARY, str(manifest.version), "")
-    deepspeed = _component("pypi", "deepspeed", target.deepspeed, manifest.source_sha256)
+    wheel = _component("pypi", target.distribution, str(manifest.version), "")
+    releases = {name: found["source_sha256"] for name, found in manifest.releases.items()}
+    releases = releases or {target.deepspeed: manifest.source_sha256}
+    components = [_component("pypi", "deepspeed", *release) for release in releases.items()]
     if not target.deepspeed_is_release:
-        deepspeed["modified"] = True
+        components[0]["modified"] = True
     # Its headers are compiled in. Its libraries are not in the wheel.
-    torch = _component("pypi", "torch", f"{target.torch}+{flavour(target.cuda)}", "")
-    components, tools = [deepspeed, torch], {}
+    torch = manifest.inputs.get("torch_headers", target.torch)
+    components.append(_component("pypi", "torch", f"{torch}+{flavour(target.cuda)}", ""))
+    tools = {}
     if manifest.triton:
         components.append(_component("pypi", "triton", manifest.triton.version, ""))
     for package in manifest.toolchain:

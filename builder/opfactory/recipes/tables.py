@@ -139,6 +139,15 @@ class ShortcutsFile(_File):
     shortcuts: list[Shortcut]
 
 
+class PortableFile(_File):
+    deepspeed: _Specifier
+    ops: dict[Literal["cpu", "cuda"], list[str]]
+    python: str
+    torch: str
+    nanobind: str
+    verified_on: list[list[str]]
+
+
 class Fault(_Model):
     factory: _Specifier
     ops: list[str]
@@ -206,6 +215,7 @@ class Recipes:
     gpus: GpusFile = field(default_factory=lambda: _load("gpus", GpusFile))
     shortcuts: ShortcutsFile = field(default_factory=lambda: _load("shortcuts", ShortcutsFile))
     faults: FaultsFile = field(default_factory=lambda: _load("faults", FaultsFile))
+    portable: PortableFile = field(default_factory=lambda: _load("portable", PortableFile))
 
     @cached_property
     def torch_releases(self) -> dict[str, TorchRelease]:

@@ -42,29 +42,35 @@ class Outcome:
     status: str
     detail: str
     emulated: bool
+    file: str = ""
 
 
 def run(job: Job, wheel: OpenWheel, stack: Stack, image: Image | None) -> list[Outcome]:
+    outcomes = on_this_cpu(job, wheel, stack, image)
+    if _any_failed(outcomes):
+        return outcomes
+    return outcomes + on_older_cpus(job, wheel, stack, outcomes)
+
+
+def on_this_cpu(
+    job: Job, wheel: OpenWheel, stack: Stack, image: Image | None, *options: str
+) -> list[Outcome]:
     is_foreign = wheel.manifest.target.arch != host_arch()
     with job.cache.scratch() as scratch:
         python = clean_room.make(job, stack, scratch, wheel.path)
         variables = bare_environment(scratch, python.parent) | stack.variables
         passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-        command = [str(python), *_SELFTEST]
+        command = [str(python), *_SELFTEST, *options]
         job.progress("loading and running the ops, with no toolchain")
         here = partial(job.log.run, "selftest", command, env=variables | passed, cwd=scratch)
         outcomes = _outcomes(here, emulated=is_foreign)
         if image and not is_foreign and not _any_failed(outcomes):
             job.progress(f"doing so again in {image.name}")
             outcomes += _outcomes(partial(image.run, job, command, scratch, variables), False)
-    if _any_failed(outcomes):
-        return outcomes
-    return outcomes + _on_older_cpus(job, wheel, stack, outcomes)
+    return outcomes
 
 
-def _on_older_cpus(
-    job: Job, wheel: OpenWheel, stack: Stack, native: list[Outcome]
-) -> list[Outcome]:
+def on_older_cpus(job: Job, wheel: OpenWheel, stack: Stack, native: list[Outcome]) -> list[Outcome]:
     """Run each CPU op under qemu, unless these very bytes have passed that on this very stack.
 
     The factory's own stack has only Python and torch here. So the result cannot depend on
@@ -79,7 +85,10 @@ def _on_older_cpus(
     models = {name: found.qemu for name, found in sets.items() if found.qemu}
     # A host may lack what a check needs, such as direct I/O. Once it has that, the check is due.
     host = [file_sha256(Path(qemu)), sorted({(one.op, one.status) for one in native})]
-    if stack.identity is None or job.plain:
+    if stack.identity is None:
+        return _emulate(job, wheel, stack, qemu, models)
+    stack = replace(stack, paths=[stack.torch.parent])
+    if job.plain:
         return _emulate(job, wheel, stack, qemu, models)
     key = digest([stack.identity, models, host, _all_that_runs(wheel)])
     # Another cell of this run may be checking the same bytes.
@@ -87,7 +96,7 @@ def _on_older_cpus(
         if passed := job.cache.recall(key):
             job.progress("these ops have passed under qemu before, with this Python and torch")
             return [Outcome(**row) for row in json.loads(passed)]
-        outcomes = _emulate(job, wheel, replace(stack, paths=[stack.torch.parent]), qemu, models)
+        outcomes = _emulate(job, wheel, stack, qemu, models)
         if not _any_failed(outcomes):
             job.cache.remember(key, json.dumps(list(map(asdict, outcomes))).encode())
     return outcomes
@@ -117,11 +126,14 @@ def _emulate(
 
 
 def _all_that_runs(wheel: OpenWheel) -> object:
-    """The wheel's libraries, what its manifest says of them, and the factory with its checks."""
+    """The wheel's code, what its manifest says of them, and the factory with its checks."""
     manifest = wheel.manifest
+    code = wheel.libraries | {
+        name: data for name, data in wheel.files.items() if name.endswith(".py")
+    }
     return [
         identity.of_factory(),
-        {name: hashlib.sha256(data).hexdigest() for name, data in wheel.libraries.items()},
+        {name: hashlib.sha256(data).hexdigest() for name, data in code.items()},
         [asdict(replace(op, sources={}, absent=[])) for op in manifest.ops],
         manifest.instruction_sets,
     ]
@@ -149,8 +161,9 @@ def _report(output: str) -> dict[str, Any]:
 def _wrong_choices(wheel: OpenWheel, outcomes: list[Outcome], name: str, model: str) -> list[str]:
     """A CPU model with exactly one instruction set must get each op's file for that set."""
     chosen = {outcome.builder: outcome.instruction_set for outcome in outcomes}
+    files = {outcome.file for outcome in outcomes}
     return [
         f"on a {model} CPU, {op.name} gets {chosen.get(op.builder, 'nothing')} rather than {name}"
         for op in wheel.manifest.ops
-        if name in op.files and not op.gpu_arch and chosen.get(op.builder) != name
+        if name in op.files and not op.gpu_arch and op.files[name] not in files
     ]

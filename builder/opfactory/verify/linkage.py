@@ -11,7 +11,6 @@ from typing import Any
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE
 from ..project.policy import NEVER_BUNDLED, Policy
 from .wheel import OpenWheel
 
@@ -35,7 +34,7 @@ def problems(wheel: OpenWheel, from_torch: Collection[str], build_root: Path) ->
         elif _stem(name) in supplied:
             yield f"{path} is bundled, but torch supplies it"
         # A bundled library may hold the paths of whoever built it, but none of ours.
-        is_ours = path.startswith(f"{BINARY_PACKAGE}/")
+        is_ours = path.startswith(f"{target.package}/")
         leaked = (is_ours and _SOURCE_PATH.search(data)) or re.search(
             re.escape(bytes(build_root)), data
         )

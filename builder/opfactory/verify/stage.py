@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ..backends.engine import Image
 from ..job import Job
 from ..provision.stack import Stack
@@ -13,21 +15,25 @@ from .wheel import OpenWheel
 
 def verify(job: Job, wheel: OpenWheel, stack: Stack, image: Image | None = None) -> list[Verified]:
     """Raises VerificationError with every problem that the first failing step finds."""
-    job.progress("checking the wheel's files")
-    wheel.reject(contents.problems(wheel))
-    wheel.reject(
-        [
-            *linkage.problems(wheel, stack.libraries, job.cache.root),
-            *device_code.problems(job, wheel),
-        ]
-    )
+    check_files(job, wheel, stack.libraries)
     outcomes = execution.run(job, wheel, stack, image)
-    wheel.reject(_failure(outcome) for outcome in outcomes if outcome.status == "failed")
+    wheel.reject(failures(outcomes))
     return [
-        Verified(op.name, op.accelerators, name, _checks(outcomes, op.builder, name))
+        Verified(op.name, op.accelerators, name, checks(outcomes, op.builder, name))
         for op in wheel.manifest.ops
         for name in op.files
     ]
+
+
+def check_files(job: Job, wheel: OpenWheel, from_torch: Collection[str]) -> None:
+    job.progress("checking the wheel's files")
+    wheel.reject(contents.problems(wheel))
+    of_linkage = linkage.problems(wheel, from_torch, job.cache.root)
+    wheel.reject([*of_linkage, *device_code.problems(job, wheel)])
+
+
+def failures(outcomes: list[Outcome]) -> list[str]:
+    return [_failure(outcome) for outcome in outcomes if outcome.status == "failed"]
 
 
 def _failure(outcome: Outcome) -> str:
@@ -37,15 +43,15 @@ def _failure(outcome: Outcome) -> str:
     return f"{outcome.op} ({', '.join(where)}): {outcome.detail}"
 
 
-def _checks(outcomes: list[Outcome], builder: str, instruction_set: str) -> list[str]:
-    checks = ["linked"]
+def checks(outcomes: list[Outcome], builder: str, instruction_set: str) -> list[str]:
+    passed = ["linked"]
     for outcome in outcomes:
         if (outcome.builder, outcome.instruction_set) != (builder, instruction_set):
             continue
         if outcome.status in ("loaded", "ran"):
-            checks.append("loaded")
+            passed.append("loaded")
         if outcome.status == "ran":
-            checks.append(
+            passed.append(
                 "run under emulation" if outcome.emulated else f"run on a {outcome.device.upper()}"
             )
-    return list(dict.fromkeys(checks))
+    return list(dict.fromkeys(passed))

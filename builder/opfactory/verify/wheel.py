@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..ds_prebuilt_ops.errors import ManifestError
 from ..ds_prebuilt_ops.spec.manifest import Manifest, leaves_its_folder
-from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH
+from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH, PORTABLE_MANIFEST_PATH
 from ..ds_prebuilt_ops.spec.wheelfile import read_wheel
 from ..errors import FactoryError, InputError
 
@@ -43,10 +43,11 @@ class OpenWheel:
             RuntimeError,
         ) as error:
             raise InputError(f"cannot read {path} as a wheel: {error}. {fix}") from error
-        if MANIFEST_PATH not in files:
+        manifest = files.get(MANIFEST_PATH, files.get(PORTABLE_MANIFEST_PATH))
+        if manifest is None:
             raise InputError(f"{path} has no {MANIFEST_PATH}. {fix}")
         try:
-            return cls(path, Manifest.loads(files[MANIFEST_PATH]), files)
+            return cls(path, Manifest.loads(manifest), files)
         except ManifestError as error:
             raise InputError(
                 f"{path}: {error.cause} Build it again, or upgrade opfactory."

@@ -31,7 +31,7 @@ def is_emulated(job, tmp_path, monkeypatch):
         wheel = OpenWheel(tmp_path, manifest, {"op.so": b"\x7fELF" + library})
         stack = Stack(tmp_path, tmp_path, tmp_path, {}, None, [], identity=torch)
         native = [replace(PASSED, status=here, emulated=False)]
-        assert execution._on_older_cpus(job, wheel, stack, native) == [outcome]
+        assert execution.on_older_cpus(job, wheel, stack, native) == [outcome]
         return bool(runs)
 
     return verify

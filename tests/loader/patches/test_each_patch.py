@@ -118,7 +118,7 @@ CASES = {
 def process(monkeypatch):
     """Give the process a wheel with cpu_adam, and undo what the patches leave in it."""
     wheel = SimpleNamespace(manifest=SimpleNamespace(ops=[standins.op("cpu_adam")]))
-    monkeypatch.setattr(load, "fitting_wheel", lambda: wheel)
+    monkeypatch.setattr(load, "wheels", lambda: [wheel])
     monkeypatch.setattr(os, "environ", {"USER": "someone"})
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     yield
@@ -218,7 +218,7 @@ def test_a_name_that_is_no_patch_gets_one_warning(put, caplog):
 
 @pytest.mark.parametrize("off", ["", "installed_ops"])
 def test_an_op_that_deepspeed_compiled_at_its_install_still_loads(put, monkeypatch, off):
-    def lacking(name, builder):
+    def lacking(name, builder, stock):
         raise builders.OpUnavailableError("The wheel lacks it.")
 
     os.environ[PATCHES_OFF] = off

@@ -1,0 +1,63 @@
+"""Which of the installed wheels serves each op: the exact one where it can, else the portable."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from pathlib import Path
+from typing import Callable
+
+from ..spec.environment import DeepSpeed
+from ..spec.manifest import Op
+from . import sources
+from .installed import InstalledWheel
+
+_CALL_PIN_MEMORY = {"async_io", "gds"}
+"""They pass C++ tensors to pin_memory's library, so all three must come from one wheel."""
+
+
+def share_out(
+    exact: InstalledWheel | None, portable: InstalledWheel | None, deepspeed: DeepSpeed | None
+) -> list[InstalledWheel]:
+    """Return the wheels, the exact one first, each with only the ops that it serves."""
+    if portable is None:
+        return [exact] if exact else []
+    sha256 = functools.cache(sources.sha256_of)  # An op's versions have the same paths.
+
+    def is_unchanged(wheel: InstalledWheel, op: Op) -> bool:
+        return not sources.changed_file(op, wheel.manifest.target, deepspeed, sha256)
+
+    offered = _only(portable, functools.partial(is_unchanged, portable))
+    if exact is None:
+        return [offered]
+    builders = {op.builder for op in offered.manifest.ops}
+    # An op that neither can serve stays with the exact wheel, which then says why.
+    still_fits = functools.partial(is_unchanged, exact)
+    exact = _only(exact, lambda op: op.builder not in builders or still_fits(op))
+    if _names(exact) & _CALL_PIN_MEMORY:
+        offered = _only(offered, lambda op: op.name not in {*_CALL_PIN_MEMORY, "pin_memory"})
+    elif _names(offered) & _CALL_PIN_MEMORY:
+        exact = _only(exact, lambda op: op.name != "pin_memory")
+    taken = {op.builder for op in exact.manifest.ops}
+    return [exact, _only(offered, lambda op: op.builder not in taken)]
+
+
+def nearest_change(portable: InstalledWheel, builder: str, deepspeed: DeepSpeed) -> Path | None:
+    """Return a file in which an op differs from the wheel's most similar version of it."""
+    folder, sha256 = deepspeed.folder, functools.cache(sources.sha256_of)
+    versions = [op for op in portable.manifest.ops if op.builder == builder]
+    if not (folder and versions):
+        return None
+    nearest = min(
+        versions, key=lambda op: sum(sha256(folder / n) != one for n, one in op.sources.items())
+    )
+    return sources.changed_file(nearest, portable.manifest.target, deepspeed)
+
+
+def _only(wheel: InstalledWheel, keeps: Callable[[Op], bool]) -> InstalledWheel:
+    ops = list(filter(keeps, wheel.manifest.ops))
+    return replace(wheel, manifest=replace(wheel.manifest, ops=ops))
+
+
+def _names(wheel: InstalledWheel) -> set[str]:
+    return {op.name for op in wheel.manifest.ops}

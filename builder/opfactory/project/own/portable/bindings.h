@@ -1,0 +1,188 @@
+// The part of pybind11 that DeepSpeed's CPU ops use, on nanobind, which has a stable ABI.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <functional>
+#include <utility>
+
+#include "arguments.h"
+#include "tensor.h"
+
+namespace portable {
+
+struct Nothing {};
+
+template <class T>
+void end_call(T&)
+{
+}
+inline void end_call(at::Tensor& tensor) { tensor.end_call(); }
+template <class T>
+void end_call(std::vector<T>& list)
+{
+    for (T& item : list) end_call(item);
+}
+
+// Runs an op's function while a Guard lives.
+template <class Guard, class Function, class... Arguments>
+auto run(const Function& function, Arguments&... arguments)
+{
+    auto guarded = [&] {
+        [[maybe_unused]] Guard guard;
+        return std::invoke(function, arguments...);
+    };
+    auto end = [&] {
+        (end_call(arguments), ...);
+        collect();
+    };
+    if constexpr (std::is_void_v<decltype(guarded())>) {
+        guarded();
+        end();
+    } else {
+        auto result = guarded();
+        end();
+        return result;
+    }
+}
+
+template <class Guard, class Result, class... Parameters>
+auto adapt(Result (*function)(Parameters...))
+{
+    return [function](Argument<Parameters>&... arguments) {
+        return run<Guard>(function, arguments...);
+    };
+}
+
+template <class Guard>
+struct CallGuard {
+    static_assert(std::is_same_v<Guard, Released>);
+};
+
+// `run` applies a call's guard itself, so nanobind gets an option that changes nothing.
+inline auto option(CallGuard<Released>) { return nanobind::rv_policy::automatic; }
+template <class T>
+const T& option(const T& other)
+{
+    return other;
+}
+
+template <class Otherwise, class... Options>
+using GuardOf =
+    std::conditional_t<(std::is_same_v<Options, CallGuard<Released>> || ...), Released, Otherwise>;
+
+}  // namespace portable
+
+namespace pybind11 {
+
+namespace literals = nanobind::literals;
+using nanobind::bool_;
+using nanobind::hasattr;
+using nanobind::overload_cast;
+using error_already_set = nanobind::python_error;
+using gil_scoped_acquire = portable::InPython;
+using gil_scoped_release = portable::Released;
+template <class Guard>
+using call_guard = portable::CallGuard<Guard>;
+
+template <class... Parameters>
+struct init {};
+
+struct module_ {
+    static nanobind::module_ import(const char* name) { return nanobind::module_::import_(name); }
+
+    template <class Function, class... Options>
+    module_& def(const char* name, Function function, const Options&... options)
+    {
+        using namespace portable;
+        module.def(name, adapt<GuardOf<Nothing, Options...>>(function), option(options)...);
+        return *this;
+    }
+
+    nanobind::module_ module;
+};
+
+template <class T>
+class class_ {
+public:
+    class_(module_& scope, const char* name)
+        : type_(scope.module, name, nanobind::is_weak_referenceable())
+    {
+    }
+
+    template <class... Parameters, class... Options>
+    class_& def(init<Parameters...>, const Options&... options)
+    {
+        auto construct = [](T* self, portable::Argument<Parameters>&... arguments) {
+            new (self) T(static_cast<std::decay_t<Parameters>>(arguments)...);
+        };
+        type_.def("__init__", construct, options...);
+        return *this;
+    }
+
+    template <class Result, class Base, class... Parameters, class... Options>
+    class_& def(const char* name, Result (Base::*method)(Parameters...), const Options&... options)
+    {
+        return def_method<Parameters...>(name, method, options...);
+    }
+
+    template <class Result, class Base, class... Parameters, class... Options>
+    class_& def(const char* name,
+                Result (Base::*method)(Parameters...) const,
+                const Options&... options)
+    {
+        return def_method<Parameters...>(name, method, options...);
+    }
+
+    template <class Function, class... Options>
+    class_& def(const char* name, Function function, const Options&... options)
+    {
+        auto define = [&]<class Result, class... Parameters>(
+                          std::function<Result(T&, Parameters...)>) {
+            this->template def_method<Parameters...>(name, function, options...);
+        };
+        define(std::function(function));
+        return *this;
+    }
+
+private:
+    template <class... Parameters, class Method, class... Options>
+    class_& def_method(const char* name, Method method, const Options&... options)
+    {
+        using namespace portable;
+        auto adapted = [method](T& self, Argument<Parameters>&... arguments) {
+            return run<GuardOf<Turn, Options...>>(method, self, arguments...);
+        };
+        type_.def(name, adapted, option(options)...);
+        return *this;
+    }
+
+    nanobind::class_<T> type_;
+};
+
+}  // namespace pybind11
+
+namespace py = pybind11;
+
+// async_io calls this in a method, where a Turn stands in for the GIL that it needs.
+#define discard_as_unraisable(CONTEXT) discard_as_unraisable((portable::InPython(), CONTEXT))
+
+namespace portable {
+
+// What TORCH_LIBRARY blocks would do when their library is opened. They wait for the module.
+inline std::vector<void (*)()> registrations;
+
+}  // namespace portable
+
+#define PYBIND11_MODULE(NAME, VARIABLE)                                        \
+    static void define_module(pybind11::module_&);                             \
+    NB_MODULE(NAME, module)                                                    \
+    {                                                                          \
+        portable::start();                                                     \
+        for (auto block : std::exchange(portable::registrations, {})) block(); \
+        pybind11::module_ scope{module};                                       \
+        define_module(scope);                                                  \
+    }                                                                          \
+    static void define_module(pybind11::module_& VARIABLE)

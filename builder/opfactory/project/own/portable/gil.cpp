@@ -1,0 +1,97 @@
+#include "gil.h"
+
+#include <atomic>
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+namespace nb = nanobind;
+
+namespace portable {
+namespace {
+
+// One for all ops, since async_io drops tensors that pin_memory's library made.
+struct Dropped {
+    std::mutex mutex;
+    std::vector<PyObject*> objects;
+    std::atomic<bool> is_waiting = false;
+};
+
+Dropped* dropped;
+nb::handle bridge_module;
+
+// A finalizer may call a method while another has the turn.
+std::recursive_mutex turn;
+
+}  // namespace
+
+void start()
+{
+    bridge_module = nb::module_::import_("ds_prebuilt_ops_portable.bridge").release();
+    if (!nb::hasattr(bridge_module, "dropped")) bridge_module.attr("dropped") = nb::capsule(new Dropped);
+    dropped = static_cast<Dropped*>(nb::cast<nb::capsule>(bridge_module.attr("dropped")).data());
+    nb::set_leak_warnings(false);  // Jobs end with their handles alive.
+}
+
+nb::handle bridge() { return bridge_module; }
+
+void collect()
+{
+    if (!dropped->is_waiting) return;
+    std::vector<PyObject*> objects;
+    {
+        std::lock_guard lock(dropped->mutex);
+        objects.swap(dropped->objects);
+        dropped->is_waiting = false;
+    }
+    for (PyObject* object : objects) Py_DECREF(object);
+}
+
+Reference::~Reference()
+{
+    if (!object_ || !Py_IsInitialized()) return;
+    {
+        std::lock_guard lock(dropped->mutex);
+        dropped->objects.push_back(object_);
+        if (dropped->is_waiting.exchange(true)) return;
+    }
+    // The main thread will collect, unless the end of some op's call comes first.
+    Py_AddPendingCall([](void*) { return collect(), 0; }, nullptr);
+}
+
+InPython::InPython()
+{
+    if (!gil_) throw std::runtime_error("Python is shutting down");
+    before_ = std::exchange(holding, Holding::gil);
+    // The op may hold a lock, which a finalizer that the cycle collector ran could ask for again.
+    was_collecting_ = PyGC_Disable();
+}
+
+InPython::~InPython()
+{
+    if (was_collecting_) PyGC_Enable();
+    holding = before_;
+}
+
+Released::Released() : before_(std::exchange(holding, Holding::nothing))
+{
+    if (before_ == Holding::gil) thread_ = PyEval_SaveThread();
+    if (before_ == Holding::turn) turn.unlock();
+}
+
+Released::~Released()
+{
+    if (before_ == Holding::gil) PyEval_RestoreThread(thread_);
+    if (before_ == Holding::turn) turn.lock();
+    holding = before_;
+}
+
+Turn::Turn()
+{
+    turn.lock();
+    holding = Holding::turn;
+}
+
+Turn::~Turn() { turn.unlock(); }
+
+}  // namespace portable

@@ -1,0 +1,97 @@
+// How an op enters and leaves Python.
+//
+// DeepSpeed's code was written for tensors that need no GIL. It drops them in its own threads, and
+// copies them while it holds its own locks. Here both mean calling Python, so two rules keep it
+// from deadlocking:
+//   1. Dropping a reference never waits for the GIL. See Reference.
+//   2. No thread holds the GIL while it waits for an op's lock. See Turn.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <mutex>
+#include <type_traits>
+
+namespace portable {
+
+enum class Holding { gil, turn, nothing };
+
+// What this thread holds, if it is one of Python's.
+inline thread_local Holding holding = Holding::gil;
+
+inline bool is_python_thread() { return PyGILState_GetThisThreadState() != nullptr; }
+
+// Imports bridge.py. An op's module calls it first.
+void start();
+nanobind::handle bridge();
+
+// Releases what threads without the GIL have dropped.
+void collect();
+
+class Reference {
+public:
+    Reference() = default;
+    Reference(const Reference&) = delete;
+    ~Reference();
+    nanobind::handle get() const { return object_; }
+
+    // These two need the GIL.
+    void hold(nanobind::handle object) { object_ = object.inc_ref().ptr(); }
+    void drop_now() { Py_CLEAR(object_); }
+
+private:
+    PyObject* object_ = nullptr;
+};
+
+// Holds the GIL.
+class InPython {
+public:
+    InPython();
+    InPython(const InPython&) = delete;
+    ~InPython();
+
+private:
+    nanobind::gil_scoped_acquire gil_;
+    Holding before_;
+    bool was_collecting_;
+};
+
+// Lets other threads run: gives up the GIL, or the Turn that stands in for it.
+class Released {
+public:
+    Released();
+    Released(const Released&) = delete;
+    ~Released();
+
+private:
+    Holding before_;
+    PyThreadState* thread_ = nullptr;
+};
+
+// For methods, whose objects have locks. It swaps the GIL for a mutex, so that they still run one
+// at a time, as their code expects.
+class Turn {
+public:
+    Turn();
+    ~Turn();
+
+private:
+    Released gil_;
+};
+
+// Calls a function of bridge.py.
+template <class Result, class... Arguments>
+Result call(const char* name, const Arguments&... arguments)
+{
+    InPython entered;
+    nanobind::object result = bridge().attr(name)(arguments...);
+    if constexpr (!std::is_void_v<Result>) return nanobind::cast<Result>(result);
+}
+
+}  // namespace portable
+
+// async_io calls this, and the stable ABI lacks it.
+inline int PyGILState_Check()
+{
+    return portable::is_python_thread() && portable::holding == portable::Holding::gil;
+}

@@ -1,0 +1,178 @@
+// The part of ATen that DeepSpeed's CPU ops use, with no libtorch. Anything else fails to compile.
+// A Tensor is a Python tensor, with a note of its pointer, shape and type that needs no GIL.
+#pragma once
+
+#include <torch/headeronly/core/DeviceType.h>
+#include <torch/headeronly/core/Layout.h>
+#include <torch/headeronly/core/ScalarType.h>
+#include <torch/headeronly/util/Exception.h>
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "gil.h"
+
+#define TORCH_CHECK STD_TORCH_CHECK
+#define TORCH_INTERNAL_ASSERT STD_TORCH_CHECK
+
+namespace c10 {
+constexpr auto kFloat32 = ScalarType::Float;
+constexpr auto kBFloat16 = ScalarType::BFloat16;
+constexpr auto kUInt8 = ScalarType::Byte;
+
+size_t elementSize(ScalarType type);
+inline ScalarType typeMetaToScalarType(ScalarType type) { return type; }
+}  // namespace c10
+
+namespace at {
+using namespace c10;
+
+// async_io calls pin_memory's library. The tag keeps it from calling one that has torch's own types.
+inline namespace [[gnu::abi_tag]] without_libtorch {
+
+using Shape = std::vector<int64_t>;
+
+class Device {
+public:
+    Device(DeviceType type = kCPU, int index = -1) : type_(type), index_(index) {}
+    DeviceType type() const { return type_; }
+    int index() const { return index_; }
+
+private:
+    DeviceType type_;
+    int index_;
+};
+
+class TensorOptions {
+public:
+    TensorOptions() = default;
+    TensorOptions(ScalarType dtype, Device device) : dtype_(dtype), device_(device) {}
+    ScalarType dtype() const { return dtype_; }
+    Device device() const { return device_; }
+    TensorOptions dtype(ScalarType other) const { return {other, device_}; }
+    TensorOptions device(Device other) const { return {dtype_, other}; }
+    TensorOptions layout(Layout layout) const
+    {
+        TORCH_CHECK(layout == kStrided, "a portable op makes only strided tensors");
+        return *this;
+    }
+    TensorOptions requires_grad(bool wanted) const
+    {
+        TORCH_CHECK(!wanted, "a portable op makes no tensor that requires a gradient");
+        return *this;
+    }
+
+private:
+    ScalarType dtype_ = kFloat32;
+    Device device_;
+};
+
+class Tensor {
+public:
+    Tensor() = default;
+
+    // These two need the GIL. The first gives an undefined Tensor for an object of another kind.
+    static Tensor from_python(nanobind::handle object);
+    nanobind::handle to_python() const;
+
+    bool defined() const { return bool(shared_); }
+    bool is_same(const Tensor& other) const { return to_python().is(other.to_python()); }
+    int64_t numel() const { return read(&Facts::numel); }
+    Shape sizes() const { return read(&Facts::sizes); }
+    int64_t size(int64_t axis) const;
+    bool is_contiguous() const { return read(&Facts::is_contiguous); }
+    Layout layout() const;
+    TensorOptions options() const { return read(&Facts::options); }
+    ScalarType scalar_type() const { return options().dtype(); }
+    ScalarType dtype() const { return scalar_type(); }
+    int64_t element_size() const { return elementSize(scalar_type()); }
+    size_t nbytes() const { return numel() * element_size(); }
+    Device device() const { return options().device(); }
+    int get_device() const { return device().index(); }
+    bool is_cpu() const { return device().type() == kCPU; }
+    bool is_cuda() const { return device().type() == kCUDA; }
+    bool is_xpu() const { return device().type() == kXPU; }
+
+    void* data_ptr() const;
+    template <class T>
+    T* data_ptr() const
+    {
+        constexpr ScalarType wanted = CppTypeToScalarType<T>::value;
+        TORCH_CHECK(scalar_type() == wanted, "expected ", wanted, " but found ", scalar_type());
+        return static_cast<T*>(data_ptr());
+    }
+
+    // These call torch, and take the GIL for that.
+    bool is_pinned() const;
+    Tensor pin_memory() const;
+    Tensor contiguous() const;
+    Tensor clone() const;
+    Tensor view(const Shape& sizes) const;
+    Tensor to(Device device, bool non_blocking = false) const;
+    const Tensor& copy_(const Tensor& source) const;
+
+    // For an argument, with the GIL, once the op has returned.
+    void end_call();
+
+private:
+    struct Facts {
+        void* data = nullptr;
+        int64_t numel = 1;
+        Shape sizes;
+        TensorOptions options;
+        bool is_contiguous = true;
+        bool is_strided = true;
+    };
+    struct Shared {
+        portable::Reference object;
+        Facts facts;
+        portable::Reference storage;  // So that `data` stays valid for the op's own threads.
+        std::atomic<bool> is_kept = false;
+    };
+
+    static Facts describe(nanobind::handle tensor);
+    const Shared& shared() const;
+
+    // Python may have assigned `tensor.data` since the call that brought a tensor which the op kept.
+    template <class T>
+    T read(T Facts::*fact) const
+    {
+        if (!shared().is_kept || !portable::is_python_thread()) return shared_->facts.*fact;
+        portable::InPython entered;
+        return describe(to_python()).*fact;
+    }
+
+    std::shared_ptr<Shared> shared_;
+};
+
+Tensor empty(int64_t size, TensorOptions options);
+Tensor empty_like(const Tensor& example);
+Tensor from_blob(void* data, int64_t size, TensorOptions options);
+
+}  // namespace without_libtorch
+}  // namespace at
+
+namespace torch {
+using namespace at;
+}
+
+template <>
+struct nanobind::detail::type_caster<at::Tensor> {
+    NB_TYPE_CASTER(at::Tensor, const_name("torch.Tensor"))
+
+    bool from_python(handle object, uint32_t, cleanup_list*) noexcept
+    {
+        try {
+            value = at::Tensor::from_python(object);
+            return value.defined();
+        } catch (const std::exception&) {
+            return false;
+        }
+    }
+
+    static handle from_cpp(const at::Tensor& tensor, rv_policy, cleanup_list*) noexcept
+    {
+        return tensor.defined() ? tensor.to_python().inc_ref() : none().release();
+    }
+};

@@ -1,0 +1,25 @@
+"""What a portable cell needs beyond the stack and toolchain of each of its releases."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..cell import host_arch
+from ..job import Job
+from . import conda, toolchain
+
+_BACKEND_PYTHONS = ("3.10", "3.11", "3.12")
+
+
+def backend_headers(job: Job, arch: str) -> dict[str, Path]:
+    """Return the headers of each Python for which nanobind's own code is compiled."""
+    return {
+        version: toolchain.python_headers(toolchain.python(job, version, arch))
+        for version in _BACKEND_PYTHONS
+    }
+
+
+def other_pythons(job: Job, arch: str) -> list[Path]:
+    """Return the Python of each further environment to verify on. Each has a torch of its own."""
+    wanted = job.recipes.portable.verified_on if arch == host_arch() else []
+    return [conda.install(job, "torch", specs).path / "bin/python" for specs in wanted]

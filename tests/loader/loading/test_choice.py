@@ -1,0 +1,67 @@
+import hashlib
+from dataclasses import replace
+
+import pytest
+
+from opfactory.ds_prebuilt_ops.loading import choice
+from opfactory.ds_prebuilt_ops.loading.installed import InstalledWheel
+from opfactory.ds_prebuilt_ops.spec.environment import DeepSpeed, Environment, Torch
+from opfactory.ds_prebuilt_ops.spec.fit import differences
+from opfactory.verify import OpenWheel
+from support import standins
+from support.standins import PORTABLE_TARGET
+
+
+def op(name, source="here"):
+    sources = {"op.cpp": hashlib.sha256(source.encode()).hexdigest()}
+    return replace(standins.op(name), sources=sources, absent=[])
+
+
+@pytest.fixture
+def served(tmp_path):
+    (tmp_path / "op.cpp").write_text("here")
+
+    def served(exact, portable):
+        wheels = [
+            InstalledWheel(
+                tmp_path, OpenWheel.read(standins.binary(tmp_path, cell, 1, ops)).manifest
+            )
+            for cell, ops in ((standins.target(), exact), (PORTABLE_TARGET, portable))
+        ]
+        shares = choice.share_out(*wheels, DeepSpeed("0.20.2", tmp_path))
+        return [[one.name for one in wheel.manifest.ops] for wheel in shares]
+
+    return served
+
+
+def test_the_exact_wheel_comes_first_unless_its_sources_are_others(served):
+    exact = [op("a"), op("b", "older"), op("c", "older")]
+    portable = [op("a"), op("b", "older"), op("b"), op("c", "newer"), op("d")]
+    assert served(exact, portable) == [["a", "c"], ["b", "d"]]
+
+
+@pytest.mark.parametrize(
+    ("exact", "expected"),
+    [
+        (["pin_memory"], [[], ["async_io", "pin_memory"]]),
+        (["gds", "pin_memory"], [["gds", "pin_memory"], []]),
+        (["async_io", "pin_memory"], [["async_io", "pin_memory"], []]),
+    ],
+)
+def test_ops_that_call_each_other_come_from_one_wheel(served, exact, expected):
+    assert served(list(map(op, exact)), [op("async_io"), op("pin_memory")]) == expected
+
+
+@pytest.mark.parametrize(
+    ("python", "torch", "wrong"),
+    [
+        ("3.10", "2.1.0a0+32f93b1", []),
+        ("3.19", "3.0.0.dev20290101+rocm9.1", []),
+        ("3.9", "2.0.1", ["Python", "torch"]),
+        ("3.14t", "2.13.0", ["Python"]),
+        ("pypy 3.11", "2.13.0", ["Python"]),
+    ],
+)
+def test_what_a_portable_wheel_fits(python, torch, wrong):
+    here = Environment(python, "linux", PORTABLE_TARGET.arch, "2.28", Torch(torch, "cpu"), None)
+    assert [found.what for found in differences(PORTABLE_TARGET, here)] == wrong

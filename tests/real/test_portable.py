@@ -1,0 +1,157 @@
+"""A portable wheel, beside DeepSpeed's own build."""
+
+import os
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from opfactory import pipeline
+from opfactory.backends import HostBackend
+from opfactory.cell import host_arch
+from opfactory.ds_prebuilt_ops.spec.environment import read_torch
+from opfactory.provision import portable, stock
+from opfactory.verify import clean_room
+from support import real, tiny, tools
+from support.comparison import IN_CI, Comparison, hashes
+
+OPTIMIZERS = ["CPUAdagradBuilder", "CPUAdamBuilder", "CPULionBuilder", "FusedAdamBuilder"]
+
+
+@pytest.fixture(scope="module")
+def built(opfactory, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("portable")
+    cell = {"deepspeed": IN_CI[0], "python": "any", "torch": "any", "cuda": "cpu"}
+    result = real.build(opfactory, folder, **cell)
+    result.folder = folder
+    return result
+
+
+@pytest.fixture(scope="module")
+def comparison(job, tmp_path_factory):
+    return Comparison(job, tmp_path_factory.mktemp("comparison"), *IN_CI)
+
+
+@pytest.fixture(scope="module")
+def python(built, comparison, job, tmp_path_factory):
+    return clean_room.make(job, comparison.stack, tmp_path_factory.mktemp("user"), built.wheel.path)
+
+
+def test_it_is_verified_on_other_torches_and_needs_none(built):
+    assert built.wheel.path.name.startswith("ds_prebuilt_ops_portable-1-cp310-abi3-manylinux_2_28")
+    assert "with Python 3.10 and" in built.stderr
+    assert "with Python 3.14 and" in built.stderr
+    ran = {op for (op, _), checks in built.checks.items() if "loaded" in checks}
+    assert ran == {op.name for op in built.wheel.manifest.ops} >= {"async_io", "utils"}
+    assert not any(b"libtorch_cpu" in data for data in built.wheel.libraries.values())
+    assert not list(built.folder.glob("dist/packages/*.tar.gz"))
+
+
+def test_each_op_gives_the_bits_of_the_jit(comparison, python):
+    builders = [*OPTIMIZERS, "ShareMemCommBuilder"]
+    ours, theirs = comparison.bits(python, builders), comparison.of_the_jit(python, builders)
+    assert all("/ds_prebuilt_ops_portable/" in row["file"] for row in ours.values())
+    assert all("/test-jit/" in row["file"] for row in theirs.values())
+    assert hashes(ours) == hashes(theirs)
+
+
+@pytest.mark.parametrize(
+    ("builders", "accelerator"),
+    [
+        (["CPUAdamBuilder", "FusedAdamBuilder", "ShareMemCommBuilder"], "cpu"),
+        pytest.param(["AsyncIOBuilder", "PinMemoryBuilder"], "cpu", marks=pytest.mark.slow),
+        pytest.param(["UtilsBuilder"], "cuda", marks=pytest.mark.slow),
+    ],
+    ids=["arithmetic", "memory", "utils"],
+)
+def test_odd_arguments_fare_as_with_the_jit(comparison, python, builders, accelerator):
+    """Where DeepSpeed's own build crashes, any exception will do."""
+    options = {"script": "odd_arguments.py", "DS_ACCELERATOR": accelerator}
+    ours, theirs = (
+        {(op, case): end for op, row in found.items() for case, end in row["cases"].items()}
+        for found in (
+            comparison.bits(python, builders, **options),
+            comparison.of_the_jit(python, builders, **options),
+        )
+    )
+    assert len(set(ours.values())) > 5
+    assert [case for case, end in ours.items() if end == "failed"] == []
+    assert {c: (ours[c], end) for c, end in theirs.items() if end not in (ours[c], "failed")} == {}
+
+
+def test_kept_tensors_cause_no_deadlock_and_no_leak(python, tmp_path):
+    cases = ["threads_follow_torch", "threads_share_a_handle", "workers_drop_the_last_reference"]
+    cases += ["data_is_assigned_meanwhile", "zenflow", "ends_with_tensors_kept"]
+    tools.run(python, tools.SUPPORT / "under_load.py", *cases, base={"HOME": tmp_path})
+
+
+def test_a_fork_gets_each_op_that_it_has_not_changed(comparison, python, tmp_path):
+    package = tmp_path / "deepspeed"
+    shutil.copytree(comparison.stack.paths[1] / "deepspeed", package)
+    info, builder = package / "git_version_info_installed.py", package / "ops/op_builder/cpu"
+    info.write_text(info.read_text().replace(IN_CI[0], "0.99.0"))
+    with (package / "ops/csrc/includes/cpu_lion.h").open("a") as header:
+        header.write("#define CHANGED\n")
+    with (builder / "cpu_adagrad.py").open("a") as module:
+        module.write("CPUAdagradBuilder.cxx_args = lambda self: ['-ffast-math']\n")
+    variables = {"HOME": tmp_path, "PYTHONPATH": tmp_path}
+    code = (
+        "from deepspeed.ops import op_builder\n"
+        f"for name in {OPTIMIZERS}:\n"
+        "    try: print(name, getattr(op_builder, name)().load().__file__)\n"
+        "    except Exception as error: print(name, repr(error))\n"
+    )
+    lines = tools.run(python, "-c", code, base=variables).stdout.splitlines()[-4:]
+    adagrad, adam, lion, fused = lines
+    assert "/ds_prebuilt_ops_portable/" in adam
+    assert "/ds_prebuilt_ops_portable/" in fused
+    assert "cannot load cpu_adagrad" in adagrad
+    assert "-ffast-math" in adagrad
+    assert "cpu_lion.h is not the file" in lion
+    doctor = tools.run(python, "-m", "ds_prebuilt_ops", "doctor", base=variables, status=1).stdout
+    assert "cpu_lion will be refused" in doctor
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(3), ids=["oldest", "newest-python", "newest-torch"])
+def test_other_torches_give_the_same(built, comparison, python, job, tmp_path, number):
+    """The oldest has no table for DLPack, so every tensor is read through Python there."""
+    other = portable.other_pythons(job, host_arch())[number].resolve()
+    site = next(other.parents[1].glob("lib/python*/site-packages"))
+    target = replace(built.wheel.manifest.target, torch=read_torch(site / "torch").version)
+    paths = [site, *stock.install(job, comparison.stack.source, other, target)]
+    stack = replace(comparison.stack, python=other, paths=paths)
+    there = clean_room.make(job, stack, tmp_path, built.wheel.path)
+    builders = [*OPTIMIZERS, "ShareMemCommBuilder"]
+    assert hashes(comparison.bits(there, builders)) == hashes(comparison.bits(python, builders))
+    builders = ["CPUAdamBuilder", "ShareMemCommBuilder", "AsyncIOBuilder", "PinMemoryBuilder"]
+    for row in comparison.bits(there, builders, "odd_arguments.py").values():
+        assert [case for case, end in row["cases"].items() if end == "failed"] == []
+    test_kept_tensors_cause_no_deadlock_and_no_leak(there, tmp_path)
+
+
+@pytest.mark.slow
+def test_it_is_reproducible(built, job, tmp_path):
+    """With no object from the cache."""
+    cell = replace(tiny.cell_of(job, built.folder), ops=("pin_memory",))
+    plain = replace(job, plain=True)
+    wheels = []
+    for name, one in {"first": job, "second": plain}.items():
+        (tmp_path / name).mkdir()
+        wheel, _ = pipeline.produce(
+            one, pipeline.resolve(job, cell), HostBackend(), tmp_path / name
+        )
+        wheels.append(wheel.read_bytes())
+    assert wheels[0] == wheels[1]
+
+
+@pytest.mark.slow
+def test_it_serves_a_cuda_torch_beside_an_exact_wheel_for_another(built, quick, job, tmp_path):
+    user = real.Trainer(tmp_path, job, "2.14.1", "13.0")
+    user.pip("install", "deepspeed==0.20.3").install_as_printed(built)
+    user.pip("install", "--no-deps", quick.wheel)
+    found = user.load("CPUAdamBuilder", "AsyncIOBuilder", env={"DS_ACCELERATOR": "cuda"})
+    assert str(found).count(f"{os.sep}ds_prebuilt_ops_portable{os.sep}") >= 2
+    assert (
+        "the exact wheel is not used" in user.run("ds-prebuilt-ops", "doctor", status=None).stdout
+    )

@@ -1,0 +1,123 @@
+"""Uses the ops that keep tensors, and have threads, in the ways that could hang or leak.
+
+Usage: under_load.py CASE. It ends by itself, with a traceback of each thread if it hangs.
+"""
+
+import faulthandler
+import gc
+import sys
+import tempfile
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from deepspeed.ops import op_builder
+
+ROUNDS = 300
+
+
+def new_handle():
+    return op_builder.AsyncIOBuilder().load().aio_handle(4096, 4, False, False, 2)
+
+
+def tensors_alive():
+    gc.collect()
+    return sum(type(one) is torch.Tensor for one in gc.get_objects())
+
+
+def threads_share_a_handle(folder):
+    """One call copies under the handle's lock, while another waits for that lock."""
+    handle, example = new_handle(), torch.empty(0)
+    pinned = handle.new_cpu_locked_tensor(1024, example)
+    before = tensors_alive()
+
+    def transfer(number):
+        for at in range(ROUNDS):
+            written, read = torch.full((2048,), float(at))[::2], torch.empty(1024)
+            handle.sync_pwrite(written, f"{folder}/{number}")
+            handle.sync_pread(read, f"{folder}/{number}")
+            assert torch.equal(read, written)
+            handle.async_pwrite(pinned, f"{folder}/{number}.other")
+            handle.free_cpu_locked_tensor(handle.new_cpu_locked_tensor(1024, example))
+        handle.sync_pwrite(pinned, f"{folder}/{number}.other")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(transfer, range(4)))
+    assert tensors_alive() == before
+
+
+def workers_drop_the_last_reference(folder):
+    """And the handle is freed at once, which waits for its threads."""
+    gone = []
+    for at in range(ROUNDS):
+        handle, tensor = new_handle(), torch.full((1024,), float(at))
+        gone.append(weakref.ref(tensor))
+        handle.async_pwrite(tensor, f"{folder}/tensor")
+        del tensor
+        handle.wait()
+        del handle
+    time.sleep(0.1)
+    assert not any(one() is not None for one in gone)
+
+
+def data_is_assigned_meanwhile(folder):
+    handle, tensor = new_handle(), torch.arange(1024.0)
+    handle.sync_pwrite(tensor, f"{folder}/tensor")
+    handle.async_pread(tensor, f"{folder}/tensor")
+    tensor.data = torch.zeros(1024)
+    handle.wait()
+    assert torch.equal(tensor, torch.arange(1024.0))
+
+
+def zenflow(folder):
+    """Its worker keeps the tensors, and follows a parameter whose `data` is assigned."""
+    op, settings = op_builder.CPUAdamBuilder().load(), (0.01, 0.9, 0.99, 1e-8, 0.0)
+    for key in (1, 2):
+        op.create_adam(key, *settings, True, False)
+    ours, theirs = ([torch.ones(4096) for _ in range(4)] for _ in range(2))
+    worker, control = op.zenflow_adam_create(1, []), torch.zeros(op.zenflow_adam_ctrl_size())
+    p, g, m, v = ours
+    op.zenflow_adam_register_group(worker, p, g, g, m, m, v, v, torch.empty(4096))
+    op.zenflow_adam_ctrl_init(control.data_ptr(), 1)
+    thread = threading.Thread(target=op.zenflow_adam_run_worker, args=(worker, control.data_ptr()))
+    thread.start()
+    for step in range(1, ROUNDS):
+        p.data = p.clone()
+        op.zenflow_adam_submit(control.data_ptr(), 0, step, *([x] for x in settings), [True])
+        op.adam_update(2, step, *settings, True, *theirs)
+        assert op.zenflow_adam_wait(control.data_ptr(), 60)
+    op.zenflow_adam_ctrl_exit(control.data_ptr())
+    thread.join()
+    assert all(map(torch.equal, ours, theirs))
+    gone = weakref.ref(p)
+    del ours, p
+    assert gone() is not None
+    op.zenflow_adam_destroy(worker)
+    assert gone() is None
+
+
+def ends_with_tensors_kept(folder):
+    op = op_builder.CPUAdamBuilder().load()
+    op.zenflow_adam_register_group(op.zenflow_adam_create(1, []), *[torch.ones(8)] * 8)
+
+
+def threads_follow_torch(folder):
+    op = op_builder.CPUAdamBuilder().load()
+    op.create_adam(1, 0.01, 0.9, 0.99, 1e-8, 0.0, True, False)
+    tensors, counts = [torch.empty(1 << 16) for _ in range(4)], []
+    for wanted in (1, 5):
+        torch.set_num_threads(wanted)
+        op.adam_update(1, 1, 0.01, 0.9, 0.99, 1e-8, 0.0, True, *tensors)
+        with open("/proc/self/status") as status:
+            counts += [int(line.split()[1]) for line in status if line.startswith("Threads")]
+    assert counts[1] >= counts[0] + 4, counts
+
+
+if __name__ == "__main__":
+    faulthandler.dump_traceback_later(240, exit=True)
+    sys.setswitchinterval(1e-5)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sys.argv[1:]:
+            globals()[name](scratch)
