@@ -16,6 +16,7 @@ from .ds_prebuilt_ops.spec.distribution import (
 )
 from .ds_prebuilt_ops.spec.names import LOADER, LOCKED, PORTABLE
 from .index.interface import ConflictError, Index
+from .index.selector import FRONT_SERIAL
 from .job import Job
 from .provision import deepspeed, stock
 
@@ -43,11 +44,8 @@ def publish(job: Job, index: Index, release: str | None, nearby: Path | None = N
 
 
 def publish_front(job: Job, index: Index, nearby: Path | None = None) -> None:
-    """Add the wheel through which the loader's bare name brings the portable wheel.
-
-    Its version comes after the plain loader's, and before that of every selector with wheels.
-    """
-    version = f"{loader_version}.post0"
+    """Add the wheel through which the loader's bare name brings the portable wheel."""
+    version = f"{loader_version}.post{FRONT_SERIAL}"
     with job.cache.scratch() as scratch:
         _provide(index, LOADER, version, partial(write_front_wheel, scratch, version), nearby)
 

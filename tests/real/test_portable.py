@@ -81,7 +81,7 @@ def test_odd_arguments_fare_as_with_the_jit(comparison, python, builders, accele
 
 def test_kept_tensors_cause_no_deadlock_and_no_leak(python, tmp_path):
     cases = ["threads_follow_torch", "threads_share_a_handle", "workers_drop_the_last_reference"]
-    cases += ["data_is_assigned_meanwhile", "zenflow", "ends_with_tensors_kept"]
+    cases += ["data_is_assigned_meanwhile", "forks_meanwhile", "zenflow", "ends_with_tensors_kept"]
     tools.run(python, tools.SUPPORT / "under_load.py", *cases, base={"HOME": tmp_path})
 
 

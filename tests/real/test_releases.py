@@ -11,10 +11,11 @@ from opfactory.backends import HostBackend
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops import __version__
 from opfactory.ds_prebuilt_ops.loading.sources import refused_ops
+from opfactory.ds_prebuilt_ops.spec import builder_flags
 from opfactory.ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from opfactory.ds_prebuilt_ops.spec.environment import builders_fingerprint, read_deepspeed
 from opfactory.ds_prebuilt_ops.spec.names import BINARY_PACKAGE, MANIFEST_PATH
-from opfactory.provision import pip
+from opfactory.provision import deepspeed, pip
 from support import standins, tools
 
 MATRIX = matrix.read(tools.REPOSITORY / "matrix.yaml", None, recipes.load())
@@ -58,3 +59,17 @@ def test_the_compile_commands_are_found_and_the_loader_attaches(release, job, cp
     command = [tmp_path / "bin/python", tools.SUPPORT / "load_ops.py", "CPUAdamBuilder"]
     found = json.loads(tools.run(*command, base={"HOME": tmp_path}).stdout.splitlines()[-1])
     assert found["CPUAdamBuilder"] == {"compatible": True, "load": str(site / "standin.py")}
+
+
+def test_reading_a_builders_flags_looks_at_no_machine(job, tmp_path):
+    """Otherwise a portable op would be refused on a node that has nvcc."""
+    axes = {"python": standins.PYTHON, "torch": "2.13.0", "cuda": "cpu", "arch": host_arch()}
+    releases = MATRIX.axes["deepspeed"]
+    cell = matrix.lone_cell({"deepspeed": releases[0], **axes}, [], ["cpu_adam"], 1, job.recipes)
+    stack = pipeline.fetch_cell(job, cell, HostBackend())
+    trees = [deepspeed.fetch(job, release).tree for release in releases]
+    script = [stack.python, tools.SUPPORT / "flags_of_builders.py", builder_flags.__file__]
+    variables = {"HOME": tmp_path, "PYTHONPATH": stack.torch.parent, "PYTHONDONTWRITEBYTECODE": 1}
+    output = tools.run(*script, *trees, base=variables).stdout
+    assert output.count("csrc/adam/cpu_adam_impl.cpp") >= len(releases)
+    assert "CUDA__" not in output

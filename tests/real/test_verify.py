@@ -115,7 +115,7 @@ def test_the_check_under_qemu_is_steady_on_a_busy_machine(trainer):
     """Each check is a new process, whose threads could race for MKL's first choice of code."""
     code = (
         "from ds_prebuilt_ops.checks import runner; from ds_prebuilt_ops.loading import load\n"
-        "runs = [runner.run(load.fitting_wheel(), best_only=True) for _ in range(150)]\n"
+        "runs = [runner.run(load.wheels()[0], best_only=True) for _ in range(150)]\n"
         "print(*(row.detail or row.status for run in runs for row in run if row.op == 'cpu_adam'))"
     )
     command = [tools.need("qemu-x86_64-static", "qemu-x86_64"), trainer.python, "-c", code]

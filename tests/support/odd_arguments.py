@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from ds_prebuilt_ops.checks.isolation import isolated
 
@@ -123,6 +124,8 @@ def deepspeed_shm_comm(op):
     for name in ("plain", "with gaps", "offset", "meta", "sparse", "torch.int32", "None"):
         yield name, lambda make=TENSORS[name]: operators.inference_all_reduce(make())
         yield f"{name}, in place", lambda make=TENSORS[name]: in_place(make())
+    traced = make_fx(lambda one: operators.inference_all_reduce(one), tracing_mode="symbolic")
+    yield "symbolic sizes", lambda: [*traced(torch.ones(8)).graph.nodes][1].meta["val"].shape
     yield "functionalized", lambda: torch.func.functionalize(in_place)(TENSORS["plain"]())
 
 
@@ -130,7 +133,7 @@ def utils(op):
     def cast(make):
         given = make()
         found = op.cast_to_byte_tensor(given)
-        return found is given, found.shape, found.dtype, found.data_ptr() == given.data_ptr()
+        return found is given, found.shape, found[:1], found.data_ptr() == given.data_ptr()
 
     for name in TENSORS.keys() - {"__torch_function__"}:
         yield name, partial(cast, TENSORS[name])

@@ -5,6 +5,8 @@ Usage: under_load.py CASE. It ends by itself, with a traceback of each thread if
 
 import faulthandler
 import gc
+import os
+import signal
 import sys
 import tempfile
 import threading
@@ -96,6 +98,28 @@ def zenflow(folder):
     assert gone() is not None
     op.zenflow_adam_destroy(worker)
     assert gone() is None
+
+
+def forks_meanwhile(folder):
+    """As a DataLoader does, while another thread is in a method."""
+    handle, is_done = new_handle(), threading.Event()
+
+    def transfer():
+        while not is_done.is_set():
+            handle.async_pwrite(torch.ones(1 << 14), f"{folder}/tensor")
+            handle.wait()
+
+    with ThreadPoolExecutor(1) as pool:
+        transfers = pool.submit(transfer)
+        try:
+            for _ in range(30):
+                if os.fork() == 0:
+                    signal.alarm(60)
+                    os._exit(handle.get_block_size() != 4096 or not gc.isenabled())
+                assert os.wait()[1] == 0
+        finally:
+            is_done.set()
+        transfers.result()
 
 
 def ends_with_tensors_kept(folder):

@@ -17,6 +17,7 @@ from ..spec import project
 from ..spec.environment import Environment
 from ..spec.names import BINARY_PACKAGE, BUILD_COMMAND, LOADER, PORTABLE_PACKAGE
 from ..spec.project import repair_command
+from .config import job_accelerator
 from .finding import Finding
 
 
@@ -77,6 +78,12 @@ def examine(here: Environment) -> tuple[list[Finding], list[InstalledWheel]]:
     if portable and not exact:  # As after an upgrade of torch. Jobs go on with the portable ops.
         findings = [_as_note(one) if one.topic == "wheel" else one for one in findings]
     findings += of_portable
+    if portable:
+        accelerator = job_accelerator(here)
+        portable = choice.only(portable, lambda op: accelerator in op.accelerators)
+        if accelerator == "cuda" and not exact:
+            text = "the portable wheel has no GPU op, so FusedAdam and its kin will be refused"
+            findings.append(Finding("ops", "note", text, BUILD_COMMAND))
     serving = choice.share_out(exact, portable, here.deepspeed)
     for one in serving:
         findings += op_sources(one, here)

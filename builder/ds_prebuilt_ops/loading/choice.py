@@ -9,11 +9,12 @@ from typing import Callable
 
 from ..spec.environment import DeepSpeed
 from ..spec.manifest import Op
-from . import sources
+from . import mode, sources
 from .installed import InstalledWheel
 
 _CALL_PIN_MEMORY = {"async_io", "gds"}
-"""They pass C++ tensors to pin_memory's library, so all three must come from one wheel."""
+"""They pass C++ tensors to pin_memory's library, so all three must come from one build."""
+_FAMILY = {*_CALL_PIN_MEMORY, "pin_memory"}
 
 
 def share_out(
@@ -27,19 +28,21 @@ def share_out(
     def is_unchanged(wheel: InstalledWheel, op: Op) -> bool:
         return not sources.changed_file(op, wheel.manifest.target, deepspeed, sha256)
 
-    offered = _only(portable, functools.partial(is_unchanged, portable))
+    offered = only(portable, functools.partial(is_unchanged, portable))
+    if "pin_memory" in _names(offered) and _may_have_its_own_callers(deepspeed):
+        offered = only(offered, lambda op: op.name not in _FAMILY)
     if exact is None:
         return [offered]
     builders = {op.builder for op in offered.manifest.ops}
     # An op that neither can serve stays with the exact wheel, which then says why.
     still_fits = functools.partial(is_unchanged, exact)
-    exact = _only(exact, lambda op: op.builder not in builders or still_fits(op))
+    exact = only(exact, lambda op: op.builder not in builders or still_fits(op))
     if _names(exact) & _CALL_PIN_MEMORY:
-        offered = _only(offered, lambda op: op.name not in {*_CALL_PIN_MEMORY, "pin_memory"})
+        offered = only(offered, lambda op: op.name not in _FAMILY)
     elif _names(offered) & _CALL_PIN_MEMORY:
-        exact = _only(exact, lambda op: op.name != "pin_memory")
+        exact = only(exact, lambda op: op.name != "pin_memory")
     taken = {op.builder for op in exact.manifest.ops}
-    return [exact, _only(offered, lambda op: op.builder not in taken)]
+    return [exact, only(offered, lambda op: op.builder not in taken)]
 
 
 def nearest_change(portable: InstalledWheel, builder: str, deepspeed: DeepSpeed) -> Path | None:
@@ -54,7 +57,13 @@ def nearest_change(portable: InstalledWheel, builder: str, deepspeed: DeepSpeed)
     return sources.changed_file(nearest, portable.manifest.target, deepspeed)
 
 
-def _only(wheel: InstalledWheel, keeps: Callable[[Op], bool]) -> InstalledWheel:
+def _may_have_its_own_callers(deepspeed: DeepSpeed | None) -> bool:
+    """Whether DeepSpeed may compile gds against torch's own types, or did at its install."""
+    folder = deepspeed and deepspeed.folder
+    return mode() == "fallback" or bool(folder and any(folder.glob("ops/gds/*.so")))
+
+
+def only(wheel: InstalledWheel, keeps: Callable[[Op], bool]) -> InstalledWheel:
     ops = list(filter(keeps, wheel.manifest.ops))
     return replace(wheel, manifest=replace(wheel.manifest, ops=ops))
 

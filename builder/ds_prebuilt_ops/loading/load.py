@@ -27,11 +27,6 @@ _loaded: dict[str, ModuleType] = {}
 _environment = functools.cache(environment.current)
 
 
-def fitting_wheel() -> InstalledWheel:
-    """Return the first of ``wheels``."""
-    return wheels()[0]
-
-
 @functools.cache
 def wheels() -> list[InstalledWheel]:
     """Return the installed wheels that fit here, each with the ops that it serves."""

@@ -84,6 +84,9 @@ def unserved(
     reasons = [*problems, *([lacking(exact.manifest, name, builder)] if exact else [])]
     if portable and deepspeed and (path := choice.nearest_change(portable, builder, deepspeed)):
         reasons.append(changed(name, path))
+    elif portable and any(op.builder == builder for op in portable.manifest.ops):
+        text = "It has to come from the same build as gds, which the portable wheel lacks."
+        reasons.append(OpUnavailableError(f"The portable wheel's {name} is not used. {text}"))
     elif portable and not exact:
         reasons.append(lacking(portable.manifest, name, builder))
     return OpUnavailableError("\n".join(map(str, reasons)))

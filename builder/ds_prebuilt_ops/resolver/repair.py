@@ -11,8 +11,8 @@ from typing import Callable
 
 from .. import __version__
 from ..errors import PrebuiltOpsError
-from ..loading import installed, startup
-from ..spec import project
+from ..loading import choice, installed, startup
+from ..spec import advice, project
 from ..spec.environment import package_folder
 from ..spec.names import BINARY_PACKAGE, LOADER, PORTABLE_PACKAGE, numbers
 from ..spec.urls import redact
@@ -62,6 +62,14 @@ def _check_outcome(resolution: Resolution) -> None:
             f"The wheel was installed, but Python finds {folder or 'no wheel'} in its place. "
             "Remove that folder, or take its parent off PYTHONPATH."
         )
+    if resolution.exact is None:
+        here = resolution.environment
+        (serving,) = choice.share_out(None, installed.find_portable(), here.deepspeed)
+        if not serving.manifest.ops:
+            raise PrebuiltOpsError(
+                "No exact wheel fits, and the portable wheel has no op for this DeepSpeed's "
+                f"sources.\n{advice.for_no_wheel(here)}"
+            )
 
 
 def _run(

@@ -10,7 +10,13 @@ import re
 from typing import Any
 
 _CHANGES_NO_RESULT = re.compile(r"-g|-std=.*|-W(?![alp],).*|-L.*|-l[a-z]+")
-_ABOUT_THE_MACHINE = ("cpu_arch", "simd_width", "is_cuda_enable", "is_rocm_pytorch")
+_ABOUT_THE_MACHINE = (
+    "cpu_arch",
+    "simd_width",
+    "is_cuda_enable",
+    "get_cuda_compile_flag",
+    "is_rocm_pytorch",
+)
 
 
 def of(builder: Any) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .environment import text_of
-from .names import BINARY, LOADER, LOCKED, REPAIR_COMMAND
+from .names import BINARY, LOADER, LOCKED, PORTABLE, REPAIR_COMMAND
 
 SITE = Path(__file__).parents[2]
 """The folder that this package is installed in."""
@@ -27,6 +27,8 @@ class Project(NamedTuple):
         if self.locks(LOCKED):
             upgrade = f"--upgrade-package {LOCKED} --upgrade-package {BINARY}"
             return f"uv sync {upgrade} --reinstall-package {BINARY}"
+        if self.locks(PORTABLE) and not self.locks(BINARY):
+            return f"uv sync --upgrade-package {PORTABLE} --reinstall-package {PORTABLE}"
         own = text_of(self.lock.with_name("pyproject.toml"))
         named = " ".join(n for n in (LOADER, BINARY) if re.search(rf"[\"']{n}(?![\w-])", own))
         return f"uv remove {named} && uv add {LOCKED}" if named else f"uv add {LOCKED}"

@@ -18,10 +18,14 @@ from ..ds_prebuilt_ops.resolver.rank import Candidate
 from ..ds_prebuilt_ops.selector import catalog
 from ..ds_prebuilt_ops.selector.catalog import Catalog
 from ..ds_prebuilt_ops.spec import distribution
-from ..ds_prebuilt_ops.spec.names import LOADER, numbers
+from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PORTABLE, numbers
 from ..errors import FactoryError
 from .interface import ConflictError, Index
 from .record import Record
+
+FRONT_SERIAL = 1
+"""No selector has this number. It is that of the wheel which requires the portable one, so a solver
+tries that wheel after the selectors, and before the backstop."""
 
 _MAX_ROUNDS = 50
 _ORDER = attrgetter(*(f"cell.{axis}" for axis in AXES), "revision")
@@ -103,7 +107,7 @@ def renew(
             text = files[catalog.FILENAME]
             old = written.get(text) or Catalog.loads(text)
         wheels = sorted(list_wheels(old.wheels), key=_ORDER)
-        if previous is None and wheels and all(one.target.is_portable for one in wheels):
+        if previous is None and index.serves(PORTABLE) and not index.serves(BINARY):
             return  # There is nothing to choose, so no code need run at install time.
         loader, _, serial = old.version.partition(".post")
         # `yank` and `reindex` add no wheel, and a selector must not name a loader that is missing.
@@ -114,7 +118,7 @@ def renew(
             package = {name.replace("/", "_sdist/", 1): data for name, data in own}
         elif old.is_backstop or _differ(old.wheels, wheels):
             # An older factory must not take a newer loader away from the index's users.
-            version = f"{loader}.post{int(serial) + 1}"
+            version = f"{loader}.post{max(int(serial), FRONT_SERIAL) + 1}"
             package = {name: data for name, data in files.items() if "/" in name}
         else:
             return

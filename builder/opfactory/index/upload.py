@@ -42,7 +42,7 @@ class UploadIndex(Index):
 
     def serves(self, project: str, version: str | None = None) -> bool:
         stem = f"{project.replace('-', '_')}-{version}"
-        if project == PORTABLE:
+        if project in (BINARY, PORTABLE):
             return bool(self._links(project))
         if project.startswith(LOADER):
             return any(link.filename.startswith(f"{stem}-") for link in self._links(project))

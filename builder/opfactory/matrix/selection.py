@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..cell import AXES, Cell
+from ..ds_prebuilt_ops.spec.names import ANY
 from ..errors import InputError, suggest
 from ..recipes import Recipes
 from . import spelling
@@ -49,7 +50,12 @@ def select_rows(rows: list[dict[str, str]], only: Sequence[str], recipes: Recipe
         is_revision = key.lower() == "revision"
         axis, values = ("revision", text.split(",")) if is_revision else _parse(option, [], recipes)
         wanted.setdefault(axis, []).extend(values)
-    return positions(Rows(rows, recipes).matching(wanted))
+    found = Rows(rows, recipes)
+    chosen, portable = found.matching(wanted), found.matching({"python": [ANY]})
+    # A portable wheel serves other releases too, so one release alone does not select it.
+    if "deepspeed" in wanted and not {"python", "torch"} & wanted.keys():
+        chosen &= ~portable
+    return positions(chosen)
 
 
 def _parse(option: str, cells: list[Cell], recipes: Recipes) -> tuple[str, list[Any]]:

@@ -21,14 +21,17 @@ def describe(tensor: Any) -> tuple[int, tuple[int, ...], int, bool, bool, str, s
     """For a torch without DLPack's table, and for the tensors that it cannot describe."""
     with torch._C.DisableTorchFunction():
         is_strided, device, data = tensor.layout is torch.strided, tensor.device, 0
-        if device.type != "meta":
+        shape = tuple(tensor.shape)
+        # Under torch.compile a size may be a symbol, which asking for its value would fix.
+        is_known = all(isinstance(size, int) for size in shape)
+        if is_known and device.type != "meta":
             with contextlib.suppress(RuntimeError):
                 data = tensor.data_ptr()
         return (
             data,
-            tuple(tensor.shape),
-            tensor.numel(),
-            is_strided and tensor.is_contiguous(),
+            shape if is_known else (),
+            tensor.numel() if is_known else -1,
+            is_known and is_strided and tensor.is_contiguous(),
             is_strided,
             str(tensor.dtype).removeprefix("torch."),
             device.type,

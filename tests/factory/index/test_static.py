@@ -301,7 +301,7 @@ def test_a_newer_factory_names_its_loader_only_once_the_index_has_that_wheel(
     command("reindex", folder.root)
     assert not [name for name in folder.files(LOADER) if "9.0.0" in name]
     publish(folder, binary("2.14.0"))
-    newer = {"ds_prebuilt_ops-9.0.0-py3-none-any.whl", "ds_prebuilt_ops-9.0.0.post1.tar.gz"}
+    newer = {"ds_prebuilt_ops-9.0.0-py3-none-any.whl", "ds_prebuilt_ops-9.0.0.post2.tar.gz"}
     assert newer <= set(folder.files(LOADER))
 
 

@@ -52,6 +52,12 @@ def test_ops_that_call_each_other_come_from_one_wheel(served, exact, expected):
     assert served(list(map(op, exact)), [op("async_io"), op("pin_memory")]) == expected
 
 
+def test_where_deepspeed_may_compile_gds_it_compiles_pin_memory_too(served, monkeypatch):
+    monkeypatch.setenv("DS_PREBUILT_OPS", "fallback")
+    assert served([op("a")], [op("async_io"), op("b"), op("pin_memory")]) == [["a"], ["b"]]
+    assert served([op("a")], [op("async_io")]) == [["a"], ["async_io"]]
+
+
 @pytest.mark.parametrize(
     ("python", "torch", "wrong"),
     [

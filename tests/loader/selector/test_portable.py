@@ -1,6 +1,7 @@
 """Installing from an index that has a portable wheel, alone or beside exact ones."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -96,3 +97,20 @@ def test_install_takes_the_newest_of_each_and_survives_a_new_torch(
     )
     environment.cli("install", *flags)
     assert environment.versions()[PORTABLE] == "1"
+
+
+def test_a_miss_is_an_error_where_the_portable_wheel_is_for_another_machine(
+    publish, make_environment, upstream
+):
+    publish(target("2.13.0", "cpu"))
+    flags = [*publish(replace(PORTABLE_TARGET, arch="s390x")), "--find-links", upstream]
+    wanted = ["torch==2.14.0", "deepspeed", "ds-prebuilt-ops"]
+    assert "No prebuilt wheel" in make_environment().pip("install", *flags, *wanted, status=1).text
+
+
+def test_a_yank_takes_it_only_by_name_and_makes_no_selector(publish, opfactory, tmp_path):
+    publish(PORTABLE_TARGET)
+    yank = ["yank", "--index", tmp_path / "index", "--only", "deepspeed=0.20.2"]
+    assert "selects no wheel" in opfactory(*yank, status=2).text
+    assert "ds_prebuilt_ops_portable-1" in opfactory(*yank, "--only", "torch=any").stdout
+    assert not list(tmp_path.glob("index/packages/*.tar.gz"))

@@ -16,26 +16,26 @@ namespace portable {
 struct Nothing {};
 
 template <class T>
-void end_call(T&)
+void for_each_tensor(void (at::Tensor::*step)(), T& argument)
 {
-}
-inline void end_call(at::Tensor& tensor) { tensor.end_call(); }
-template <class T>
-void end_call(std::vector<T>& list)
-{
-    for (T& item : list) end_call(item);
+    if constexpr (std::is_same_v<T, at::Tensor>) {
+        (argument.*step)();
+    } else if constexpr (requires { argument.begin(); }) {
+        for (auto& item : argument) for_each_tensor(step, item);
+    }
 }
 
 // Runs an op's function while a Guard lives.
 template <class Guard, class Function, class... Arguments>
 auto run(const Function& function, Arguments&... arguments)
 {
+    (for_each_tensor(&at::Tensor::note_facts, arguments), ...);
     auto guarded = [&] {
         [[maybe_unused]] Guard guard;
         return std::invoke(function, arguments...);
     };
     auto end = [&] {
-        (end_call(arguments), ...);
+        (for_each_tensor(&at::Tensor::end_call, arguments), ...);
         collect();
     };
     if constexpr (std::is_void_v<decltype(guarded())>) {

@@ -23,13 +23,27 @@ nb::handle bridge_module;
 // A finalizer may call a method while another has the turn.
 std::recursive_mutex turn;
 
+// The GIL guards it.
+bool has_paused_collector = false;
+
+// Whatever another thread held at that moment, the child has no such thread to give it up.
+void after_fork()
+{
+    new (&turn) std::recursive_mutex;
+    new (&dropped->mutex) std::mutex;
+    if (std::exchange(has_paused_collector, false)) PyGC_Enable();
+}
+
 }  // namespace
 
 void start()
 {
     bridge_module = nb::module_::import_("ds_prebuilt_ops_portable.bridge").release();
-    if (!nb::hasattr(bridge_module, "dropped")) bridge_module.attr("dropped") = nb::capsule(new Dropped);
+    if (!nb::hasattr(bridge_module, "dropped"))
+        bridge_module.attr("dropped") = nb::capsule(new Dropped);
     dropped = static_cast<Dropped*>(nb::cast<nb::capsule>(bridge_module.attr("dropped")).data());
+    nb::object register_at_fork = nb::module_::import_("os").attr("register_at_fork");
+    register_at_fork(nb::arg("after_in_child") = nb::cpp_function(after_fork));
     nb::set_leak_warnings(false);  // Jobs end with their handles alive.
 }
 
@@ -65,11 +79,15 @@ InPython::InPython()
     before_ = std::exchange(holding, Holding::gil);
     // The op may hold a lock, which a finalizer that the cycle collector ran could ask for again.
     was_collecting_ = PyGC_Disable();
+    has_paused_collector |= was_collecting_;
 }
 
 InPython::~InPython()
 {
-    if (was_collecting_) PyGC_Enable();
+    if (was_collecting_) {
+        has_paused_collector = false;
+        PyGC_Enable();
+    }
     holding = before_;
 }
 

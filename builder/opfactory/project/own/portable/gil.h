@@ -85,7 +85,11 @@ Result call(const char* name, const Arguments&... arguments)
 {
     InPython entered;
     nanobind::object result = bridge().attr(name)(arguments...);
-    if constexpr (!std::is_void_v<Result>) return nanobind::cast<Result>(result);
+    if constexpr (!std::is_void_v<Result>) {
+        Result value = nanobind::cast<Result>(result);
+        if constexpr (requires { value.note_facts(); }) value.note_facts();
+        return value;
+    }
 }
 
 }  // namespace portable

@@ -148,7 +148,6 @@ Tensor Tensor::from_python(nb::handle object)
     Tensor tensor;
     if (PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(type.ptr()))) {
         tensor.shared_ = std::make_shared<Shared>();
-        tensor.shared_->facts = describe(object);
         tensor.shared_->object.hold(object);
     }
     return tensor;

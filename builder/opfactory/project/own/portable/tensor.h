@@ -72,8 +72,10 @@ class Tensor {
 public:
     Tensor() = default;
 
-    // These two need the GIL. The first gives an undefined Tensor for an object of another kind.
+    // With the GIL. It gives an undefined Tensor for an object of another kind.
     static Tensor from_python(nanobind::handle object);
+    // With the GIL, before any other use. nanobind's conversions could not pass its errors on.
+    void note_facts() { shared_->facts = describe(to_python()); }
     nanobind::handle to_python() const;
 
     bool defined() const { return bool(shared_); }
@@ -163,12 +165,8 @@ struct nanobind::detail::type_caster<at::Tensor> {
 
     bool from_python(handle object, uint32_t, cleanup_list*) noexcept
     {
-        try {
-            value = at::Tensor::from_python(object);
-            return value.defined();
-        } catch (const std::exception&) {
-            return false;
-        }
+        value = at::Tensor::from_python(object);
+        return value.defined();
     }
 
     static handle from_cpp(const at::Tensor& tensor, rv_policy, cleanup_list*) noexcept
