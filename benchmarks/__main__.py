@@ -2,7 +2,7 @@
 
     python -m benchmarks [SUITE...]
 
-With no name it runs all, which takes two hours on 2 cores. Keep the machine idle.
+With no name it runs all, which takes an hour on 2 cores. Keep the machine idle.
 Downloads come from the factory's cache. Exits 1 on a miss.
 """
 

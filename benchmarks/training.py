@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from opfactory import pipeline
+from opfactory.backends import HostBackend
 from opfactory.ds_prebuilt_ops import __version__ as loader_version
 from opfactory.ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from opfactory.provision import pip
@@ -24,7 +26,7 @@ from .bench import Bench, Row, timed
 from .factory import CPU_OPS, CPU_TORCH
 
 _PROBES = Path(__file__).with_name("probes")
-_PAIRS, _TURNS = 6, 15
+_GROUPS, _TURNS = 6, 15
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,10 @@ class Machine:
 
 def measure(bench: Bench) -> Iterator[Row]:
     cell, stack = bench.fetch(torch=CPU_TORCH, ops=[*CPU_OPS, "cpu_lion", "cpu_adagrad"])
-    wheels = [bench.build(cell, stack), write_loader_wheel(bench.new_folder(), loader_version)]
+    loader = write_loader_wheel(bench.new_folder(), loader_version)
+    wheels = ([bench.build(cell, stack), loader], [_portable_wheel(bench), loader], [])
     variables = baseline.variables(bench.job, cell, stack, bench.new_folder())
-    ours, stock = (_machine(bench, stack, variables, found) for found in (wheels, []))
+    ours, portable, stock = (_machine(bench, stack, variables, found) for found in wheels)
 
     def medians(runs: int, work: Callable[[Machine], float]) -> tuple[float, float]:
         """The two take turns, so that a change in the machine's speed falls on both."""
@@ -81,6 +84,9 @@ def measure(bench: Bench) -> Iterator[Row]:
     load, warm = medians(5, Machine.first_load)
     yield Row.ratio("first load of cpu_adam, against a cold JIT", load, cold, 1000)
     yield Row.ratio("  against a warm JIT", load, warm, 50)
+    portable.first_load()
+    load = statistics.median(portable.first_load() for _ in range(5))
+    yield Row.ratio("  the portable wheel's, against a warm JIT", load, warm, 50)
     medians(1, partial(Machine.launch, ranks=2))
     for ranks, runs, target in ((2, 5, 1.8), (8, 3, 1.4)):
         pair = medians(runs, partial(Machine.launch, ranks=ranks))
@@ -89,27 +95,42 @@ def measure(bench: Bench) -> Iterator[Row]:
     added = (hooked - plain) * 1000
     yield Row("starting Python", f"{added:+.2f} ms", "under 1 ms", added < 1)
 
-    yield from _kernels(ours, stock)
+    yield from _kernels(ours, portable, stock)
+
+
+def _portable_wheel(bench: Bench) -> Path:
+    (cell,) = bench.matrix(python="any", torch="any", cuda="cpu")[1]
+    blueprint = pipeline.resolve(bench.job, cell)
+    return pipeline.produce(bench.job, blueprint, HostBackend(), bench.new_folder())[0]
 
 
 def _kernels(*machines: Machine) -> Iterator[Row]:
-    """A shared machine's speed can halve within seconds, so two processes take short turns.
+    """A shared machine's speed can halve within seconds, so the processes take short turns.
 
-    A process's speed also depends on where its memory lies, so there are several such pairs.
+    A process's speed also depends on where its memory lies, so there are several such groups.
     """
     turns: dict[str, list[list[float]]] = {}
-    for _ in range(_PAIRS):
+    for _ in range(_GROUPS):
         with contextlib.ExitStack() as stack:
             probes = [stack.enter_context(machine.kernels()) for machine in machines]
-            names, _same = (_result(probe.stdout or ()) for probe in probes)
+            names, *_same = (_result(probe.stdout or ()) for probe in probes)
             for name in names:
                 for _ in range(_TURNS):
                     turns.setdefault(name, []).append([_ask(probe, name) for probe in probes])
-    for name, pairs in turns.items():
-        mine = statistics.median(pair[0] for pair in pairs) * 1000
-        low, ratio, high = statistics.quantiles(theirs / ours for ours, theirs in pairs)
-        figure = f"{mine:.3g} ms: {ratio:.2f}x, quartiles {low:.2f} and {high:.2f}"
-        yield Row(name, figure, "0.97x", ratio >= 0.97)
+    for name, times in turns.items():
+        exact, portable, jit = zip(*times, strict=True)
+        if name == "four tiny tensors":
+            yield _speed(f"portable against exact: {name}", portable, exact, 1)
+        else:
+            yield _speed(name, exact, jit, 0.97)
+            yield _speed("  portable", portable, jit, 0.97)
+
+
+def _speed(name: str, ours: Sequence[float], theirs: Sequence[float], target: float) -> Row:
+    low, ratio, high = statistics.quantiles(b / a for a, b in zip(ours, theirs, strict=True))
+    mine = statistics.median(ours) * 1000
+    figure = f"{mine:.3g} ms: {ratio:.2f}x, quartiles {low:.2f} and {high:.2f}"
+    return Row(name, figure, f"{target:g}x", ratio >= target)
 
 
 def _ask(probe: subprocess.Popen[str], name: str) -> float:

@@ -64,6 +64,7 @@ def test_other_inputs_under_a_published_revision_are_refused(quick, tmp_path):
     assert quick.wheel.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_the_factory_from_a_git_url_builds_the_same_bytes(quick, new_build, tree, no_qemu):
     real.commit_all(tree)
     second = new_build(f"git+{tree.as_uri()}", no_qemu)

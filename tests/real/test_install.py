@@ -87,6 +87,7 @@ def test_a_faulty_wheel_is_named_and_goes_on_loading_until_it_is_rebuilt(install
     assert "faulty" not in rebuilt
 
 
+@pytest.mark.slow
 def test_a_change_to_the_recipes_or_to_a_builders_flags_is_built(opfactory, job, no_qemu, tmp_path):
     fork = tiny.write_fork(job, tmp_path / "fork")
     user = real.Trainer(tmp_path, job).pip("install", "deepspeed==0.20.3")
