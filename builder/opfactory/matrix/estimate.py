@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from ..cell import Cell, Releases
 
 # CPU seconds for a cell of the `training` set, and how many ops that is.
-_CPU_CELL, _CPU_OPS = 154, 4
-_CUDA_CELL, _CUDA_OPS = 293, 11
+_CPU_CELL, _CPU_OPS = 602, 7
+_CUDA_CELL, _CUDA_OPS = 1256, 11
 _EACH_GPU_ARCH = 74
-_FURTHER_PYTHON = 207
-_PORTABLE_CELL, _PORTABLE_RELEASE = 300, 60
+_PORTABLE_CELL, _PORTABLE_RELEASE = 200, 100  # A guess, from the two releases that were built.
 _USUAL_GPU_ARCHS = 6
 # Gigabytes. NVIDIA's libraries and the toolkit are stored once for all Pythons.
 _CPU_TORCH, _CUDA_TORCH, _NVIDIA_LIBRARIES, _TOOLCHAIN = 0.8, 2.0, 3.5, 1.5
@@ -37,7 +36,7 @@ def estimate(cells: Sequence[Cell]) -> Estimate:
         elif cell.flavour.is_cpu:
             seconds += _CPU_CELL * len(cell.ops) / _CPU_OPS
         else:
-            whole = _FURTHER_PYTHON if stack in stacks else _CUDA_CELL + _EACH_GPU_ARCH * gpus
+            whole = _CUDA_CELL + (0 if stack in stacks else _EACH_GPU_ARCH * gpus)
             seconds += whole * len(cell.ops) / _CUDA_OPS
         stacks.add(stack)
     torches = {(cell.torch, cell.flavour, cell.arch, cell.python) for cell in cells}
