@@ -16,6 +16,7 @@ from typing import Any
 
 from opfactory import pipeline
 from opfactory.backends import HostBackend
+from opfactory.blueprint import resolve
 from opfactory.ds_prebuilt_ops import __version__ as loader_version
 from opfactory.ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from opfactory.provision import pip
@@ -68,7 +69,7 @@ class Machine:
 def measure(bench: Bench) -> Iterator[Row]:
     cell, stack = bench.fetch(torch=CPU_TORCH, ops=[*CPU_OPS, "cpu_lion", "cpu_adagrad"])
     loader = write_loader_wheel(bench.new_folder(), loader_version)
-    wheels = ([bench.build(cell, stack), loader], [_portable_wheel(bench), loader], [])
+    wheels = [[bench.build(cell, stack), loader], [_portable_wheel(bench), loader], []]
     variables = baseline.variables(bench.job, cell, stack, bench.new_folder())
     ours, portable, stock = (_machine(bench, stack, variables, found) for found in wheels)
 
@@ -100,7 +101,7 @@ def measure(bench: Bench) -> Iterator[Row]:
 
 def _portable_wheel(bench: Bench) -> Path:
     (cell,) = bench.matrix(python="any", torch="any", cuda="cpu")[1]
-    blueprint = pipeline.resolve(bench.job, cell)
+    blueprint = resolve(bench.job, cell)
     return pipeline.produce(bench.job, blueprint, HostBackend(), bench.new_folder())[0]
 
 
