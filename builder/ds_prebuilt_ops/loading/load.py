@@ -27,6 +27,11 @@ _loaded: dict[str, ModuleType] = {}
 _environment = functools.cache(environment.current)
 
 
+def fitting_wheel() -> InstalledWheel:
+    """Return the exact wheel if it fits, and else the portable one."""
+    return wheels()[0]
+
+
 @functools.cache
 def wheels() -> list[InstalledWheel]:
     """Return the installed wheels that fit here, each with the ops that it serves."""
@@ -70,11 +75,13 @@ def op_for(builder: str) -> Op | None:
     return next((op for op in ops() if op.builder == builder), None)
 
 
-def choose(name: str, builder: str, stock: object = None) -> tuple[InstalledWheel, Op, str]:
-    """Return what stands in for a builder, and the best instruction set for this CPU.
+def choose(name: str, builder: str) -> tuple[Op, str]:
+    """Return the op that stands in for a builder, and the best instruction set for this CPU."""
+    return _choose(name, builder, None)[1:]
 
-    With the ``stock`` builder itself, a portable op must also have that one's flags.
-    """
+
+def _choose(name: str, builder: str, stock: object) -> tuple[InstalledWheel, Op, str]:
+    """With the ``stock`` builder itself, a portable op must also have that one's flags."""
     for wheel in wheels():
         if versions := [op for op in wheel.manifest.ops if op.builder == builder]:
             break
@@ -96,7 +103,7 @@ def choose(name: str, builder: str, stock: object = None) -> tuple[InstalledWhee
 def load(name: str, builder: str, stock: object = None) -> ModuleType:
     with LOCK:
         if builder not in _loaded:
-            wheel, op, instruction_set = choose(name, builder, stock)
+            wheel, op, instruction_set = _choose(name, builder, stock)
             _check_sources(wheel.manifest, op)
             _check_gpu(wheel.manifest, op)
             _loaded[builder] = wheel.open(op, instruction_set)
