@@ -7,6 +7,15 @@ ops:
   cpu: [async_io, cpu_adagrad, cpu_adam, cpu_lion, deepspeed_shm_comm, fused_adam, pin_memory, utils]
   cuda: [async_io, cpu_adagrad, cpu_adam, cpu_lion, pin_memory, utils]
 
+# The CUDA accelerator's ops with device code. A cell has them unless its `cuda` is cpu.
+gpu_ops: [fused_adam, fused_lamb, fused_lion, quantizer]
+# The toolkit for `opfactory install`. Its ops run on any driver for CUDA 12.0 or newer.
+cuda: 12.8
+# `gpu_arch: auto` is one architecture for each major version from this on, and PTX for the last.
+oldest_gpu: 7.0
+# Before DeepSpeed 0.19.8, the quantizer's kernels draw random numbers with this one's headers.
+cuda_headers: [libcurand-dev]
+
 # DeepSpeed's builders run on these. Of torch, only its header-only types and dlpack.h are compiled in.
 python: 3.11
 torch: 2.13.0

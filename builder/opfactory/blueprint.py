@@ -76,27 +76,24 @@ def _portable(recipes: Recipes, cell: Cell, releases: Releases, plain: bool) -> 
     recipe, target = recipes.portable, cell.target(recipes.toolchain.glibc, ANY)
     parts = []
     for version in releases.versions:
-        offered = matrix.portable_ops_of(version, cell.ops, recipes)
+        offered = matrix.portable_ops_of(version, cell.ops, recipes, cell.cuda)
         ops = tuple(sorted({name for names in offered.values() for name in names}))
-        stack: dict[str, Any] = {"python": recipe.python, "torch": recipe.torch}
-        own = replace(cell, deepspeed=Release(version), ops=ops, named_ops=ops, **stack)
+        # A part is the same in every revision, so that a later one can use it again.
+        own = replace(cell, deepspeed=Release(version), ops=ops, named_ops=ops, revision=1)
+        own = replace(own, python=recipe.python, torch=recipe.torch, omitted=())
         if ops:
-            parts.append(
-                Blueprint(
-                    own, recipes, None, target, inputs.describe(recipes, own, version, None), {}
-                )
-            )
+            of_part = inputs.describe(recipes, own, version, None)
+            parts.append(Blueprint(own, recipes, None, target, of_part, {}))
     specs = {spec: None for part in parts for spec in part.inputs["toolchain"]}
     described = {
         "deepspeed": list(releases.versions),
         "ops": list(cell.ops),
-        "gpu_arch": [],
+        "gpu_arch": list(cell.gpu_arch),
         "toolchain": [*specs, recipe.nanobind],
         "torch_headers": recipe.torch,
         "recipes": digest([part.inputs["recipes"] for part in parts])[:12],
         "factory": __version__,
     } | ({"plain": True} if plain else {})
-    parts = [replace(part, inputs=described) for part in parts]
     return Blueprint(cell, recipes, None, target, described, {}, tuple(parts))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .cache import digest, file_sha256
 
-_CODE = (".py", ".c", ".h", ".html", ".Dockerfile")
+_CODE = (".py", ".c", ".cpp", ".h", ".map", ".html", ".Dockerfile")
 
 
 @functools.cache

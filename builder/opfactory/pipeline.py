@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import companions, project
+from . import companions, identity, project
 from .backends import Backend, audit
-from .backends.merge import merge
+from .backends.merge import Merger
 from .blueprint import Blueprint, resolve
-from .cache import file_sha256, room
+from .cache import digest, file_sha256, room
 from .cell import Cell, Checkout, GitRevision, InstalledTorch, Release, Releases
 from .ds_prebuilt_ops.spec.fit import Target
 from .ds_prebuilt_ops.spec.names import numbers
@@ -41,6 +41,14 @@ _INDEX = threading.Lock()
 class Published:
     filename: str
     is_new: bool
+
+
+@dataclass(frozen=True)
+class _Provided:
+    releases: list[tuple[Stack, Toolchain]]
+    """Only a portable cell has more than one."""
+    pythons: list[Path]
+    """Further environments, to verify a portable wheel on."""
 
 
 def build_cell(
@@ -76,40 +84,50 @@ def produce(
 ) -> tuple[Path, list[Verified]]:
     """Return a verified wheel in ``folder``, and its checks. A given ``wheel`` is only verified."""
     job = replace(job, recipes=blueprint.recipes)
-    if blueprint.parts:
-        return _produce_portable(job, blueprint, backend, folder, wheel)
-    installed, tools = _provision(job, blueprint, backend)
+    provided = _provision_all(job, blueprint, backend)
     job.cache.make_room("a cell's project", 0)
     job.cache.end_downloads()
-    if wheel is None:
+    if wheel is None and blueprint.parts:
+        wheel = _compile_parts(job, blueprint, provided, backend, folder)
+    elif wheel is None:
+        installed, tools = provided.releases[0]
         check_imports(job, blueprint.cell, installed, backend.verify_image)
         with project.write(job, blueprint, installed, tools) as written:
             wheel = _compile_and_audit(job, written, backend, folder)
-    return wheel, verify(job, OpenWheel.read(wheel), installed, backend.verify_image)
+    opened, stacks = OpenWheel.read(wheel), [installed for installed, _ in provided.releases]
+    if blueprint.parts:
+        return wheel, verify_portable(job, opened, stacks, provided.pythons, backend.verify_image)
+    return wheel, verify(job, opened, stacks[0], backend.verify_image)
 
 
-def _produce_portable(
-    job: Job, blueprint: Blueprint, backend: Backend, folder: Path, wheel: Path | None
-) -> tuple[Path, list[Verified]]:
-    """Each release takes the same stages. What did not change between them comes from ccache."""
-    provided = [_provision(job, part, backend) for part in blueprint.parts]
-    pythons = portable.other_pythons(job, blueprint.cell.arch)
-    job.cache.make_room("a cell's project", 0)
-    job.cache.end_downloads()
-    if wheel is None:
-        wheels = []
-        for part, (installed, tools) in zip(blueprint.parts, provided, strict=True):
-            job.progress(f"DeepSpeed {part.cell.deepspeed}:")
-            (own := folder / installed.source.version).mkdir()
-            with project.write(job, part, installed, tools) as written:
-                wheels.append(_compile_and_audit(job, written, backend, own))
-        wheel = merge(blueprint, wheels, folder)
-    stacks = [installed for installed, _ in provided]
-    return wheel, verify_portable(job, OpenWheel.read(wheel), stacks, pythons, backend.verify_image)
+def _compile_parts(
+    job: Job, blueprint: Blueprint, provided: _Provided, backend: Backend, folder: Path
+) -> Path:
+    """Each release takes the same stages, for those of its ops that no earlier one has."""
+    merger = Merger(blueprint)
+    for part, (installed, tools) in zip(blueprint.parts, provided.releases, strict=True):
+        stack_of = [installed.identity, installed.source.sha256, tools.packages]
+        key = digest([identity.of_factory(), part.inputs, stack_of, sorted(merger.ops)])
+        with job.cache.scratch() as scratch:
+            if kept := None if job.plain else job.cache.recall(key):
+                (wheel := scratch / "kept.whl").write_bytes(kept)
+            else:
+                job.progress(f"DeepSpeed {part.cell.deepspeed}:")
+                with project.write(job, part, installed, tools, merger.ops) as written:
+                    wheel = _compile_and_audit(job, written, backend, scratch)
+                job.cache.remember(key, wheel.read_bytes())
+            merger.add(wheel)
+    return merger.write(folder)
 
 
 def _on(cell: Cell, given: Stack | None) -> Cell:
     return replace(cell, torch_origin=given.origin) if given else cell
+
+
+def _provision_all(job: Job, blueprint: Blueprint, backend: Backend) -> _Provided:
+    releases = [_provision(job, part, backend) for part in blueprint.parts or [blueprint]]
+    pythons = portable.other_pythons(job, blueprint.cell.arch) if blueprint.parts else []
+    return _Provided(releases, pythons)
 
 
 def _provision(job: Job, blueprint: Blueprint, backend: Backend) -> tuple[Stack, Toolchain]:
@@ -119,7 +137,11 @@ def _provision(job: Job, blueprint: Blueprint, backend: Backend) -> tuple[Stack,
     if isinstance(origin, InstalledTorch):
         installed = existing.stack(job, origin, source)
     else:
-        installed = stack.install(job, source, cell.target(blueprint.target.glibc, source.version))
+        target = cell.target(blueprint.target.glibc, source.version)
+        if blueprint.target.is_portable:
+            toolchain.check_buildable(cell.cuda, cell.arch)
+            target = portable.built_on(job.recipes, target)
+        installed = stack.install(job, source, target)
     tools = _toolchain(job, blueprint, installed)
     object_cache.install(job)
     # The verify stage takes cuobjdump from a toolkit without a cell's extra headers.
@@ -132,7 +154,8 @@ def _toolchain(job: Job, blueprint: Blueprint, installed: Stack) -> Toolchain:
     cell = blueprint.cell
     specs = inputs.toolchain_specs(job.recipes, cell, installed.source.version)
     if "cuda" in specs:
-        packages = job.recipes.toolchain.cuda_headers
+        recipe = job.recipes.portable if blueprint.target.is_portable else job.recipes.toolchain
+        packages = recipe.cuda_headers
         specs["cuda"] += [package for package in packages if not installed.has_headers_of(package)]
     if blueprint.target.is_portable:
         specs["wheels"] = [*specs.get("wheels", []), job.recipes.portable.nanobind]
@@ -217,8 +240,7 @@ def verify_wheel(job: Job, wheel: OpenWheel) -> list[Verified]:
             "fetched by name. Install it where those are, and run: ds-prebuilt-ops selftest"
         )
     if target.is_portable:
-        recipe = job.recipes.portable
-        built_on = replace(target, python=recipe.python, torch=recipe.torch)
+        built_on = portable.built_on(job.recipes, target)
         releases = sorted(wheel.manifest.releases, key=numbers)
         sources = [deepspeed.fetch(job, Release(release)) for release in releases]
         stacks = [stack.install(job, source, built_on) for source in sources]
@@ -254,10 +276,7 @@ def fetch_cell(job: Job, cell: Cell, backend: Backend) -> Stack:
     with job.cache.scratch():
         blueprint = resolve(job, cell)
         job = replace(job, recipes=blueprint.recipes)
-        if blueprint.parts:
-            portable.other_pythons(job, cell.arch)
-        stacks = [_provision(job, part, backend)[0] for part in blueprint.parts or [blueprint]]
-        return stacks[-1]
+        return _provision_all(job, blueprint, backend).releases[-1][0]
 
 
 def cell_for_environment(

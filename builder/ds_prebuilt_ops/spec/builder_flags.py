@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import copy
 import re
+import sys
 from typing import Any
 
-_CHANGES_NO_RESULT = re.compile(r"-g|-std=.*|-W(?![alp],).*|-L.*|-l[a-z]+")
+_CHANGES_NO_RESULT = re.compile(
+    r"-g|-std=.*|-W(?![alp],).*|-L.*|-l[a-z]+|--threads=.*|--ptxas-options=-v"
+)
 _ABOUT_THE_MACHINE = (
     "cpu_arch",
     "simd_width",
@@ -27,5 +30,19 @@ def of(builder: Any) -> list[str]:
     if hasattr(probe, "get_cuda_lib64_path"):  # It adds others on a node with a GPU.
         vars(probe).update(get_cuda_lib64_path=lambda: "", build_for_cpu=False)
         words += probe.cxx_args()
+    if any(path.endswith(".cu") for path in probe.sources()):
+        words += _for_nvcc(probe)
     kept = (word for word in words if word and not _CHANGES_NO_RESULT.fullmatch(word))
     return [re.sub(r"/.*/(?=csrc/)", "", word) if word[0] == "/" else word for word in kept]
+
+
+def _for_nvcc(probe: Any) -> list[str]:
+    """Older builders run nvcc, through a function of their module, to choose a C++ standard."""
+    base = next(kind for kind in type(probe).__mro__ if kind.__name__ == "CUDAOpBuilder")
+    module: Any = sys.modules[base.__module__]
+    vars(probe).update(compute_capability_args=list, build_for_cpu=False)
+    stock, module.installed_cuda_version = module.installed_cuda_version, lambda *_: (12, 8)
+    try:
+        return list(probe.nvcc_args())
+    finally:
+        module.installed_cuda_version = stock

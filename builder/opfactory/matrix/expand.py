@@ -12,7 +12,7 @@ from ..ds_prebuilt_ops.spec.flavour import CPU, Flavour
 from ..ds_prebuilt_ops.spec.names import ANY, numbers
 from ..errors import FactoryError, InputError
 from ..recipes import Recipes, matches
-from . import portable, spelling
+from . import gpus, portable, spelling
 from .combinations import Combination, combine
 from .filters import pypi_flavour
 from .reader import Matrix
@@ -185,7 +185,10 @@ def _fill(
     gpu_arch: tuple[str, ...] = ()
     remarks: list[str] = []
     if Flavour(cuda).is_cuda:
-        gpu_arch, remarks = _gpu_arch(settings["gpu_arch"], torchs_gpu_arch, cuda, recipes)
+        try:
+            gpu_arch, remarks = gpus.select(settings["gpu_arch"], torchs_gpu_arch, cuda, recipes)
+        except ValueError as error:
+            raise _NoCellError(error) from None
     version = origin.version if isinstance(origin, Release | Installed) else None
     named = {name for name in settings["ops"] if name not in recipes.op_sets}
     members = {name for word in settings["ops"] for name in recipes.op_sets.get(word, [])}
@@ -211,23 +214,6 @@ def _fill(
         takes_unknown_ops="all" in settings["ops"],
     )
     return cell, remarks
-
-
-def _gpu_arch(
-    wanted: tuple[str, ...], torchs: list[str], cuda: str, recipes: Recipes
-) -> tuple[tuple[str, ...], list[str]]:
-    if cuda not in recipes.toolchain.cuda:
-        raise _NoCellError(f"recipes/toolchain.yaml has no entry for CUDA {cuda}")
-    auto = [*torchs[:-1], *(f"{name}+PTX" for name in torchs[-1:])]
-    names = {name for word in wanted for name in (auto if word == "auto" else [word])}
-    names -= {name for name in names if f"{name}+PTX" in names}
-    supported = {numbers(name) for name in recipes.toolchain.cuda[cuda].gpu_arch}
-    ordered = sorted(names, key=lambda name: (numbers(name), "a" in name))
-    kept = tuple(name for name in ordered if numbers(name) in supported)
-    lost = ", ".join(name for name in ordered if name not in kept)
-    if not kept:
-        raise _NoCellError(f"CUDA {cuda} cannot compile for {lost}")
-    return kept, [f"narrowed: CUDA {cuda} cannot compile for {lost}"] if lost else []
 
 
 def _why_omitted(name: str, version: str | None, axes: dict[str, Any], recipes: Recipes) -> str:

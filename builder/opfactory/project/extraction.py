@@ -11,6 +11,7 @@ from typing import Any
 from .. import matrix, scripts
 from ..cell import Cell
 from ..ds_prebuilt_ops.spec import builder_flags
+from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..errors import FactoryError, suggest
 from ..job import Job
 from ..provision.stack import Stack
@@ -48,13 +49,11 @@ def extract(
     extensions: dict[str, Extension] = {}
     offered: set[str] = set()
     omitted = dict(cell.omitted)
-    wanted = dict.fromkeys(stack.source.accelerators(cell.flavour), cell.ops)
+    questions = [(accelerator, cell) for accelerator in stack.source.accelerators(cell.flavour)]
     if is_portable:
-        wanted = matrix.portable_ops_of(stack.source.version, cell.ops, job.recipes)
-    for accelerator, ops in wanted.items():
-        found, names, refused = _ask(
-            job, replace(cell, ops=ops), stack, layout, accelerator, is_portable
-        )
+        questions = _portable_questions(job, cell, stack.source.version)
+    for accelerator, asked in questions:
+        found, names, refused = _ask(job, asked, stack, layout, accelerator, is_portable)
         offered |= names
         omitted |= refused
         for extension in found:
@@ -82,6 +81,18 @@ def extract(
     return list(extensions.values()), omitted
 
 
+def _portable_questions(job: Job, cell: Cell, release: str) -> list[tuple[str, Cell]]:
+    """Only the GPU ops are told of a toolkit. The others would link its libraries for nothing."""
+    questions = []
+    for accelerator, ops in matrix.portable_ops_of(release, cell.ops, job.recipes).items():
+        questions.append((accelerator, replace(cell, ops=ops, cuda=CPU)))
+    offered = matrix.portable_ops_of(release, cell.ops, job.recipes, cell.cuda).get("cuda", ())
+    if ops := tuple(name for name in offered if name in job.recipes.portable.gpu_ops):
+        # Old builders cannot read 10.0. Their other flags are the same for any GPU from 8.0 on.
+        questions.append(("cuda", replace(cell, ops=ops, gpu_arch=("8.0",))))
+    return questions
+
+
 def _ask(
     job: Job, cell: Cell, stack: Stack, layout: Layout, accelerator: str, is_portable: bool
 ) -> tuple[list[Extension], set[str], dict[str, str]]:
@@ -93,6 +104,7 @@ def _ask(
         "ops": {name: fix.drop_flags for name, fix in fixes.items()},
         "unknown": cell.takes_unknown_ops and unknown,
         "builder_flags": is_portable and builder_flags.__file__,
+        "toolkit": is_portable and cell.flavour.is_cuda and cell.cuda,
     }
     variables = layout.environment() | stack.variables
     variables |= {
@@ -113,7 +125,7 @@ def _ask(
     for fix in fixes.values():
         for name, text in fix.variables.items():
             variables[name] = text.replace("{packages}", str(layout.root / LIBRARIES))
-    if layout.cuda_home:
+    if layout.cuda_home and cell.flavour.is_cuda:
         variables["CUDA_HOME"] = str(layout.root / layout.cuda_home)
     output = layout.root / f"ops-{accelerator}.json"
     job.log.run(

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from .. import scripts
+from ..cache import digest
 from ..ds_prebuilt_ops.spec.names import PORTABLE_PACKAGE, PORTABLE_PYTHON, numbers
 from ..job import Job
 from ..provision import portable
+from ..recipes import Fix
+from . import sources
 from .extraction import Extension, SourceFile
 from .layout import OWN, SOURCE, WHEELS, Layout
 
@@ -16,41 +20,80 @@ _STAND_IN = f"{OWN}/portable"
 _HEADERS = f"{_STAND_IN}/include"
 _NANOBIND = f"{WHEELS}/nanobind"
 _ROBIN_MAP = f"{_NANOBIND}/ext/robin_map/include"
-_STOOD_IN_FOR = (
-    "ATen/ATen.h",
-    "ATen/FunctionalTensorWrapper.h",
-    "pybind11/pybind11.h",
-    "torch/extension.h",
-)
+_STOOD_IN_FOR = {
+    "extension.h": (
+        "ATen/ATen.h",
+        "ATen/FunctionalTensorWrapper.h",
+        "ATen/TensorUtils.h",
+        "pybind11/pybind11.h",
+        "torch/extension.h",
+    ),
+    "gpu.h": (
+        "ATen/AccumulateType.h",
+        "ATen/cuda/CUDAContext.h",
+        "ATen/cuda/Exceptions.h",
+        "ATen/cuda/detail/IndexUtils.cuh",
+        "c10/cuda/CUDAGuard.h",
+    ),
+    "torch/headeronly/version.h": ("torch/version.h",),
+}
 _FROM_TORCH = ("ATen/dlpack.h", "torch/headeronly")
-_OF_TORCH = ("-lc10", "-ltorch")
+_COMES_WITH_TORCH = ("-lc10", "-ltorch", "-lcudart", "-lcurand")
 _LINK = (f"-Wl,--version-script={_STAND_IN}/exports.map",)
+FROM_TOOLKIT = ("cuda-cudart-static", "libcurand-dev")
+"""The conda-forge packages that have code in the GPU ops."""
+KEYS = f"{PORTABLE_PACKAGE}/keys.json"
+"""In a part's wheel: the key of each op that the release has, by builder."""
 
 
 def write_headers(layout: Layout) -> None:
     """Torch's other headers are on no search path, so code that needs one fails to compile."""
-    for name in _STOOD_IN_FOR:
-        layout.write(f"{_HEADERS}/{name}", b"#include <extension.h>\n")
+    for ours, names in _STOOD_IN_FOR.items():
+        for name in names:
+            layout.write(f"{_HEADERS}/{name}", f"#include <{ours}>\n".encode())
     for name in _FROM_TORCH:
         (layout.root / _HEADERS / name).symlink_to(layout.stack.torch / "include" / name)
 
 
-def adapt(extension: Extension) -> Extension:
-    added = (_limited_api(PORTABLE_PYTHON), f"-DNB_BACKEND_MODULE={PORTABLE_PACKAGE}.backend")
-    theirs = [replace(source, flags=(*source.flags, *added)) for source in extension.sources]
-    ours = [
-        SourceFile(f"{_STAND_IN}/{name}", ("-std=c++20", "-O2", *added))
-        for name in ("gil.cpp", "tensor.cpp")
-    ]
+def adapt(extension: Extension, layout: Layout, gpu_arch: Sequence[str]) -> Extension:
+    added = [_limited_api(PORTABLE_PYTHON), f"-DNB_BACKEND_MODULE={PORTABLE_PACKAGE}.backend"]
+    names = ["gil.cpp", "tensor.cpp"]
     folders = [path for path in extension.include_dirs if path.startswith(SOURCE)]
-    libraries = [flag for flag in extension.link_flags if not flag.startswith(_OF_TORCH)]
+    folders += [_HEADERS, _STAND_IN, f"{_NANOBIND}/include"]
+    libraries = [flag for flag in extension.link_flags if not flag.startswith(_COMES_WITH_TORCH)]
+    if any(source.path.endswith(".cu") for source in extension.sources):
+        added.append("-DPORTABLE_GPU_OP")
+        names.append("gpu.cpp")
+        folders.append(f"{layout.cuda_home}/include")
+        libraries.append(f"{layout.cuda_home}/lib/libcudart_static.a")
+
+    def adapted(source: SourceFile) -> SourceFile:
+        if not source.path.endswith(".cu"):
+            return replace(source, flags=(*source.flags, *added))
+        flags = [flag for flag in source.flags if not flag.startswith("-gencode")]
+        return replace(source, flags=(*flags, *_gencode(gpu_arch), "-Xfatbin=-compress-all"))
+
+    ours = [SourceFile(f"{_STAND_IN}/{name}", ("-std=c++20", "-O2")) for name in names]
     return replace(
         extension,
-        sources=(*theirs, *ours),
-        include_dirs=(*folders, _HEADERS, _STAND_IN, f"{_NANOBIND}/include"),
+        sources=tuple(map(adapted, (*extension.sources, *ours))),
+        include_dirs=tuple(folders),
         link_flags=(*libraries, *_LINK),
         links_openmp=False,
     )
+
+
+def _gencode(gpu_arch: Sequence[str]) -> Iterator[str]:
+    for name in gpu_arch:
+        number = name.removesuffix("+PTX").replace(".", "")
+        for kind in ("sm", "compute") if name.endswith("+PTX") else ("sm",):
+            yield f"-gencode=arch=compute_{number},code={kind}_{number}"
+
+
+def key(extension: Extension, layout: Layout, fix: Fix) -> str:
+    """Releases in which an op has the same key have the same version of it."""
+    read = [sources.hashes(extension, layout), sources.absent(extension, layout)]
+    return digest([asdict(extension), read, fix.instruction_sets])
 
 
 def backends(job: Job, layout: Layout) -> dict[str, Extension]:

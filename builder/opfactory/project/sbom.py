@@ -27,7 +27,8 @@ def document(manifest: Manifest, included: Collection[str]) -> bytes:
         components[0]["modified"] = True
     # Its headers are compiled in. Its libraries are not in the wheel.
     torch = manifest.inputs.get("torch_headers", target.torch)
-    components.append(_component("pypi", "torch", f"{torch}+{flavour(target.cuda)}", ""))
+    tag = "cpu" if target.is_portable else flavour(target.cuda)
+    components.append(_component("pypi", "torch", f"{torch}+{tag}", ""))
     tools = {}
     if manifest.triton:
         components.append(_component("pypi", "triton", manifest.triton.version, ""))

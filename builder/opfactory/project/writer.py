@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from ..provision.stack import Stack
 from ..provision.toolchain import Toolchain
 from ..recipes import Shortcut
 from ..scripts import check_inputs, compile_object, pep517_hooks
-from . import metadata, object_cache, old_runtime, portable, sbom, triton
+from . import object_cache, old_runtime, payload, portable, triton
 from .extraction import Extension, extract
 from .flags import from_toolkit, gpu_arch
 from .graph import Graph
@@ -50,41 +50,55 @@ class Project:
 
 
 @contextlib.contextmanager
-def write(job: Job, blueprint: Blueprint, stack: Stack, toolchain: Toolchain) -> Iterator[Project]:
-    """Write the project in a folder of its own, and remove that afterwards."""
+def write(
+    job: Job, blueprint: Blueprint, stack: Stack, toolchain: Toolchain, known: Collection[str] = ()
+) -> Iterator[Project]:
+    """Write the project in a folder of its own, and remove that afterwards.
+
+    A part of a portable wheel leaves out the ops whose keys are ``known`` from earlier parts.
+    """
     with job.cache.scratch() as root:
-        yield _write(job, root, blueprint, stack, toolchain)
+        layout = _lay_out(job, root, blueprint.cell.arch, stack, toolchain)
+        yield _write(job, layout, blueprint, toolchain, known)
 
 
-def _write(
-    job: Job, root: Path, blueprint: Blueprint, stack: Stack, toolchain: Toolchain
-) -> Project:
-    cell, target = blueprint.cell, _target(blueprint, stack)
-    machine = job.recipes.toolchain.machines[cell.arch]
-    cuda_home = (
-        f"toolchain/cuda/targets/{machine.cuda_target}" if "cuda" in toolchain.prefixes else None
-    )
-    layout = Layout(root, cell.arch, cuda_home, stack)
+def _lay_out(job: Job, root: Path, arch: str, stack: Stack, toolchain: Toolchain) -> Layout:
+    cuda_home = f"toolchain/cuda/targets/{job.recipes.toolchain.machines[arch].cuda_target}"
+    layout = Layout(root, arch, cuda_home if "cuda" in toolchain.prefixes else None, stack)
     layout.link(toolchain)
     for name, folder in {NATIVE: job.recipes.native, OWN: Path(__file__).with_name("own")}.items():
         for path in filter(Path.is_file, folder.rglob("*")):
             layout.write(f"{name}/{path.relative_to(folder)}", path.read_bytes())
+    return layout
 
+
+def _write(
+    job: Job, layout: Layout, blueprint: Blueprint, toolchain: Toolchain, known: Collection[str]
+) -> Project:
+    cell, stack, root = blueprint.cell, layout.stack, layout.root
+    target, machine = _target(blueprint, stack), job.recipes.toolchain.machines[cell.arch]
+    fixes = {name: job.recipes.fix(name, stack.source.version, cell.axes) for name in cell.ops}
     extensions, omitted = extract(job, cell, stack, layout, target.is_portable)
-    shared = {}
+    shared, keys = {}, {}
     if target.is_portable:
         portable.write_headers(layout)
-        extensions, shared = list(map(portable.adapt, extensions)), portable.backends(job, layout)
+        shared = portable.backends(job, layout)
+        extensions = [portable.adapt(found, layout, cell.gpu_arch) for found in extensions]
+        keys = {
+            found.builder: portable.key(found, layout, fixes[found.name]) for found in extensions
+        }
+        extensions = [found for found in extensions if keys[found.builder] not in known]
     # nvcc takes the longest, so it should start first.
     extensions.sort(key=lambda found: (not gpu_arch(found), found.name, found.builder))
     objects = Objects(layout, object_cache.Keys.of_cell(toolchain, cell.torch))
     graph = Graph(layout, machine, objects, target.package)
     for name, library in shared.items():
         graph.add_library(name, library)
-    fixes = [job.recipes.fix(found.name, stack.source.version, cell.axes) for found in extensions]
+    # An op that the recipes lack gets the fixes for every op.
+    general = job.recipes.fix("", stack.source.version, cell.axes)
     ops = [
-        graph.add(found, fix, _shortcut(blueprint, found))
-        for found, fix in zip(extensions, fixes, strict=True)
+        graph.add(found, fixes.get(found.name, general), _shortcut(blueprint, found))
+        for found in extensions
     ]
     manifest = Manifest(
         loader=OLDEST_LOADER,
@@ -104,21 +118,11 @@ def _write(
     )
     if target.is_portable:
         manifest = _as_portable(manifest, stack.source.version, list(shared))
-    included = {spec.split()[0] for fix in fixes for spec in fix.packages}
-    linked = {name for found in extensions for name in from_toolkit(found, layout)}
-    included |= linked & {package["name"] for package in toolchain.packages}
-    licences = metadata.licences(stack, toolchain, included)
-    licences |= triton.licence(layout) if manifest.triton else {}
-    licences |= portable.licences(layout) if target.is_portable else {}
-    info = wheelfile.dist_info(target.distribution, str(manifest.version))
-    texts = {
-        f"{target.package}/__init__.py": b'"""Compiled ops. ds_prebuilt_ops loads them."""\n',
-        target.manifest_path: manifest.dumps().encode(),
-        **(portable.bridge() if target.is_portable else {}),
-        f"{info}/METADATA": metadata.core_metadata(manifest, list(licences), job.recipes),
-        f"{info}/{sbom.PATH}": sbom.document(manifest, included),
-        **{f"{info}/licenses/{name}": text for name, text in licences.items()},
+    included = {spec.split()[0] for op in ops for spec in fixes.get(op.name, general).packages} | {
+        name for found in extensions for name in from_toolkit(found, layout)
     }
+    texts = payload.texts(job.recipes, layout, toolchain, manifest, included)
+    texts |= {portable.KEYS: json.dumps(keys).encode()} if target.is_portable else {}
     for name, text in texts.items():
         layout.write(f"{PAYLOAD}/{name}", text)
 

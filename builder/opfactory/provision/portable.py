@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..cell import host_arch
+from ..ds_prebuilt_ops.spec.fit import Target
+from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..job import Job
+from ..recipes import Recipes
 from . import conda, toolchain
 
 _BACKEND_PYTHONS = ("3.10", "3.11", "3.12")
+
+
+def built_on(recipes: Recipes, target: Target) -> Target:
+    """Name the stack that DeepSpeed's builders run on. The GPU ops need no CUDA torch either."""
+    return replace(target, python=recipes.portable.python, torch=recipes.portable.torch, cuda=CPU)
 
 
 def backend_headers(job: Job, arch: str) -> dict[str, Path]:

@@ -142,6 +142,10 @@ class ShortcutsFile(_File):
 class PortableFile(_File):
     deepspeed: _Specifier
     ops: dict[Literal["cpu", "cuda"], list[str]]
+    gpu_ops: list[str] = []
+    cuda: str = "12.8"
+    oldest_gpu: str = "7.0"
+    cuda_headers: list[str] = []
     python: str
     torch: str
     nanobind: str

@@ -3,7 +3,8 @@
 Usage, in DeepSpeed's source tree with DS_ACCELERATOR set: describe_ops.py REQUEST OUTPUT
 REQUEST is JSON. Its ``ops`` map each op to the patterns of the compiler flags to leave out. With
 ``unknown``, every op that is not among its ``known`` names is requested too, with its ``flags``.
-For a portable wheel, ``builder_flags`` is the path of the loader's module of that name.
+For a portable wheel, ``builder_flags`` is the path of the loader's module of that name, and
+``toolkit`` the CUDA version that its CPU torch is to claim.
 """
 
 from __future__ import annotations
@@ -124,6 +125,8 @@ def main(request_json: str, output: str) -> None:
     torch_build.CUDA_HOME = os.environ.get("CUDA_HOME")
     answer_for_the_cpu()
     request = json.loads(request_json)
+    if request["toolkit"]:
+        torch_build.torch.version.cuda = request["toolkit"]
     offered = importlib.import_module("op_builder.all_ops").ALL_OPS
     if unknown := request["unknown"]:
         for name in offered.keys() - {*unknown["known"], "deepspeed_not_implemented"}:
@@ -134,7 +137,7 @@ def main(request_json: str, output: str) -> None:
         if name in recorder.request:
             os.environ[builder.BUILD_VAR] = "1"
 
-    # For the CUDA accelerator, setup.py insists on nvcc. A portable wheel's ops need none.
+    # For the CUDA accelerator, setup.py insists on nvcc. A portable wheel's CPU ops need none.
     if os.path.exists("setup.py") and not request["builder_flags"]:
         setuptools.setup = lambda **arguments: recorder.setup_arguments.update(arguments)
         runpy.run_path("setup.py", run_name="__main__")

@@ -57,8 +57,39 @@ def to(tensor: Any, device: str, non_blocking: bool) -> Any:
     return method(tensor, "to", device, None, non_blocking)
 
 
-def empty(size: int, dtype: str, device: str) -> Any:
-    return function("empty", size, dtype=getattr(torch, dtype), device=device)
+def is_channels_last(tensor: Any) -> bool:
+    with torch._C.DisableTorchFunction():
+        return bool(tensor.is_contiguous(memory_format=torch.channels_last))
+
+
+def empty(sizes: list[int], dtype: str, device: str) -> Any:
+    with torch._C.DisableTorchFunction():
+        # Inside zero.Init, torch.empty is DeepSpeed's wrapper, which changes the dtype.
+        return torch._C._VariableFunctions.empty(sizes, dtype=getattr(torch, dtype), device=device)
+
+
+def current_stream() -> tuple[int, int]:
+    stream = torch.cuda.current_stream()
+    return stream.device_index, stream.cuda_stream
+
+
+def enter_device(index: int) -> Any:
+    context = torch.cuda.device(index)
+    context.__enter__()
+    return context
+
+
+def leave_device(context: Any) -> None:
+    context.__exit__(None, None, None)
+
+
+def refuse_driver(supported: int, runtime: int) -> None:
+    """Both are versions of CUDA, written as 12080 for 12.8."""
+    raise RuntimeError(
+        f"The GPU ops of ds-prebuilt-ops' portable wheel need an NVIDIA driver for CUDA "
+        f"{runtime // 1000}.0 or newer. This node's is for CUDA {supported // 1000}."
+        f"{supported % 1000 // 10}. Update the driver."
+    )
 
 
 def from_bytes(capsule: object, dtype: str) -> Any:

@@ -88,15 +88,21 @@ def on_older_cpus(job: Job, wheel: OpenWheel, stack: Stack, native: list[Outcome
     if stack.identity is None:
         return _emulate(job, wheel, stack, qemu, models)
     stack = replace(stack, paths=[stack.torch.parent])
+    key = digest([stack.identity, models, host, all_that_runs(wheel)])
+    note = "these ops have passed under qemu before, with this Python and torch"
+    return remembered(job, key, partial(_emulate, job, wheel, stack, qemu, models), note)
+
+
+def remembered(job: Job, key: str, check: Callable[[], list[Outcome]], note: str) -> list[Outcome]:
+    """Run a check, unless it has passed before. The key is a hash of all that could change it."""
     if job.plain:
-        return _emulate(job, wheel, stack, qemu, models)
-    key = digest([stack.identity, models, host, _all_that_runs(wheel)])
+        return check()
     # Another cell of this run may be checking the same bytes.
     with FileLock(job.turns / key) if job.turns else contextlib.nullcontext():
         if passed := job.cache.recall(key):
-            job.progress("these ops have passed under qemu before, with this Python and torch")
+            job.progress(note)
             return [Outcome(**row) for row in json.loads(passed)]
-        outcomes = _emulate(job, wheel, stack, qemu, models)
+        outcomes = check()
         if not _any_failed(outcomes):
             job.cache.remember(key, json.dumps(list(map(asdict, outcomes))).encode())
     return outcomes
@@ -125,16 +131,17 @@ def _emulate(
             return [outcome for found in pool.map(emulate, models) for outcome in found]
 
 
-def _all_that_runs(wheel: OpenWheel) -> object:
+def all_that_runs(wheel: OpenWheel, with_sources: bool = False) -> object:
     """The wheel's code, what its manifest says of them, and the factory with its checks."""
     manifest = wheel.manifest
+    left_out: dict[str, Any] = {} if with_sources else {"sources": {}, "absent": []}
     code = wheel.libraries | {
         name: data for name, data in wheel.files.items() if name.endswith(".py")
     }
     return [
         identity.of_factory(),
         {name: hashlib.sha256(data).hexdigest() for name, data in code.items()},
-        [asdict(replace(op, sources={}, absent=[])) for op in manifest.ops],
+        [asdict(replace(op, releases=[], **left_out)) for op in manifest.ops],
         manifest.instruction_sets,
     ]
 

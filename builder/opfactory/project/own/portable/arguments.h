@@ -1,22 +1,34 @@
-// nanobind converts fewer kinds of argument than pybind11, for which DeepSpeed's callers were written.
+// Converts arguments as pybind11 does, for which DeepSpeed's callers were written. nanobind takes
+// fewer kinds of number, and more kinds of enum.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 #include <type_traits>
 
+#include "tensor.h"
+
 namespace portable {
 
 template <class T>
-struct Lenient {
+struct AsInPybind {
     operator T() const { return value; }
     T value;
 };
 
 template <class T, class Plain = std::decay_t<T>>
-using Argument = std::conditional_t<std::is_integral_v<Plain> || std::is_same_v<Plain, const char*>,
-                                    Lenient<Plain>,
-                                    Plain>;
+using Argument = std::conditional_t<
+    std::is_integral_v<Plain> || std::is_enum_v<Plain> || std::is_same_v<Plain, const char*>,
+    AsInPybind<Plain>,
+    Plain>;
+
+// Nothing but the enum's own values.
+template <class Enum>
+    requires std::is_enum_v<Enum>
+bool convert(nanobind::handle, Enum&)
+{
+    return false;
+}
 
 // None, and any number or tensor.
 inline bool convert(nanobind::handle object, bool& value)
@@ -35,6 +47,7 @@ inline bool convert(nanobind::handle object, const char*& value)
 
 // Any number but a float, such as a step count in a tensor of floats.
 template <class Integer>
+    requires std::is_integral_v<Integer>
 bool convert(nanobind::handle object, Integer& value)
 {
     if (PyFloat_Check(object.ptr()) || !PyNumber_Check(object.ptr())) return false;
@@ -46,21 +59,37 @@ bool convert(nanobind::handle object, Integer& value)
 
 // This lets None reach the caster.
 template <>
-struct nanobind::detail::has_arg_defaults<portable::Lenient<bool>> : std::true_type {};
+struct nanobind::detail::has_arg_defaults<portable::AsInPybind<bool>> : std::true_type {};
 
 template <class T>
-struct nanobind::detail::type_caster<portable::Lenient<T>> {
-    NB_TYPE_CASTER(portable::Lenient<T>, make_caster<T>::Name)
+struct nanobind::detail::type_caster<portable::AsInPybind<T>> {
+    NB_TYPE_CASTER(portable::AsInPybind<T>, make_caster<T>::Name)
 
     bool from_python(handle object, uint32_t flags, cleanup_list* cleanup) noexcept
     {
         make_caster<T> strict;
-        if (strict.from_python(object, flags, cleanup)) {
+        if (strict.from_python(object, std::is_enum_v<T> ? 0 : flags, cleanup)) {
             value.value = strict.value;
             return true;
         }
         if ((flags & cast_flags::convert) && portable::convert(object, value.value)) return true;
         PyErr_Clear();
         return false;
+    }
+};
+
+template <>
+struct nanobind::detail::type_caster<at::Tensor> {
+    NB_TYPE_CASTER(at::Tensor, const_name("torch.Tensor"))
+
+    bool from_python(handle object, uint32_t, cleanup_list*) noexcept
+    {
+        value = at::Tensor::from_python(object.ptr());
+        return value.defined();
+    }
+
+    static handle from_cpp(const at::Tensor& tensor, rv_policy, cleanup_list*) noexcept
+    {
+        return tensor.defined() ? handle(tensor.to_python()).inc_ref() : none().release();
     }
 };

@@ -1,4 +1,4 @@
-// The part of pybind11 that DeepSpeed's CPU ops use, on nanobind, which has a stable ABI.
+// The part of pybind11 that DeepSpeed's ops use, on nanobind, which has a stable ABI.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -9,11 +9,17 @@
 #include <utility>
 
 #include "arguments.h"
-#include "tensor.h"
+#include "gil.h"
 
 namespace portable {
 
 struct Nothing {};
+
+#ifdef PORTABLE_GPU_OP
+void check_launches();
+#else
+inline void check_launches() {}
+#endif
 
 template <class T>
 void for_each_tensor(void (at::Tensor::*step)(), T& argument)
@@ -37,12 +43,14 @@ auto run(const Function& function, Arguments&... arguments)
     auto end = [&] {
         (for_each_tensor(&at::Tensor::end_call, arguments), ...);
         collect();
+        check_launches();
     };
     if constexpr (std::is_void_v<decltype(guarded())>) {
         guarded();
         end();
     } else {
-        auto result = guarded();
+        // Converted here, so that `end` also releases the op's references to what it returns.
+        nanobind::object result = nanobind::cast(guarded());
         end();
         return result;
     }
@@ -102,6 +110,14 @@ struct module_ {
     }
 
     nanobind::module_ module;
+};
+
+template <class T>
+struct enum_ : nanobind::enum_<T> {
+    enum_(module_& scope, const char* name) : nanobind::enum_<T>(scope.module, name)
+    {
+        this->def("__int__", [](T value) { return static_cast<long>(value); });
+    }
 };
 
 template <class T>

@@ -1,7 +1,11 @@
 // What DeepSpeed's sources get for torch/extension.h, and for the other headers of torch's they name.
 #pragma once
 
+#ifdef __CUDACC__  // Kernels need no Python.
+#include "tensor.h"
+#else
 #include "operators.h"
+#endif
 
 // Its code counts on these, which torch's header brings along. Without <math.h> and <stdlib.h>
 // an unqualified sqrt or abs would still compile, and mean the overload for another type.

@@ -61,6 +61,10 @@ void collect()
     for (PyObject* object : objects) Py_DECREF(object);
 }
 
+void Reference::hold(PyObject* object) { object_ = Py_NewRef(object); }
+
+void Reference::drop_now() { Py_CLEAR(object_); }
+
 Reference::~Reference()
 {
     if (!object_ || !Py_IsInitialized()) return;

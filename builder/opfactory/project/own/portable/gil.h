@@ -12,6 +12,8 @@
 #include <mutex>
 #include <type_traits>
 
+#include "reference.h"
+
 namespace portable {
 
 enum class Holding { gil, turn, nothing };
@@ -27,21 +29,6 @@ nanobind::handle bridge();
 
 // Releases what threads without the GIL have dropped.
 void collect();
-
-class Reference {
-public:
-    Reference() = default;
-    Reference(const Reference&) = delete;
-    ~Reference();
-    nanobind::handle get() const { return object_; }
-
-    // These two need the GIL.
-    void hold(nanobind::handle object) { object_ = object.inc_ref().ptr(); }
-    void drop_now() { Py_CLEAR(object_); }
-
-private:
-    PyObject* object_ = nullptr;
-};
 
 // Holds the GIL.
 class InPython {

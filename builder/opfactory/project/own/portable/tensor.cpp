@@ -9,6 +9,9 @@
 #include <algorithm>
 #include <string>
 
+#include "arguments.h"
+#include "gil.h"
+
 namespace nb = nanobind;
 using portable::call;
 
@@ -83,15 +86,16 @@ const DLPackExchangeAPI* exchange_table()
     return table;
 }
 
-bool is_read_by_table(nb::handle tensor, DLTensor& view)
+bool is_read_by_table(PyObject* tensor, DLTensor& view)
 {
     const DLPackExchangeAPI* table = exchange_table();
     if (!table) return false;
-    if (table->dltensor_from_py_object_no_sync(tensor.ptr(), &view)) {
+    if (table->dltensor_from_py_object_no_sync(tensor, &view)) {
         PyErr_Clear();
         return false;
     }
-    return view.device.device_type == kDLCPU && view.dtype.lanes == 1;
+    DLDeviceType place = view.device.device_type;
+    return (place == kDLCPU || place == kDLCUDA) && view.dtype.lanes == 1;
 }
 
 // What torch.from_dlpack takes. The bytes stay the op's own.
@@ -116,7 +120,7 @@ nb::capsule bytes_at(void* data, int64_t count, Device device)
 
 }  // namespace
 
-Tensor::Facts Tensor::describe(nb::handle tensor)
+Tensor::Facts Tensor::describe(PyObject* tensor)
 {
     Facts facts;
     DLTensor view;
@@ -126,7 +130,8 @@ Tensor::Facts Tensor::describe(nb::handle tensor)
         };
         facts.data = static_cast<char*>(view.data) + view.byte_offset;
         facts.sizes.assign(view.shape, view.shape + view.ndim);
-        facts.options = {find(dtypes, is_it).type, kCPU};
+        auto [place, index] = view.device;
+        facts.options = {find(dtypes, is_it).type, place == kDLCPU ? kCPU : Device(kCUDA, index)};
         for (int axis = view.ndim - 1; axis >= 0; facts.numel *= view.shape[axis--]) {
             if (view.strides && view.shape[axis] != 1 && view.strides[axis] != facts.numel)
                 facts.is_contiguous = false;
@@ -136,29 +141,28 @@ Tensor::Facts Tensor::describe(nb::handle tensor)
     }
     using Answer = std::tuple<uintptr_t, Shape, int64_t, bool, bool, std::string, std::string, int>;
     auto [data, sizes, numel, is_contiguous, is_strided, dtype, place, index] =
-        call<Answer>("describe", tensor);
+        call<Answer>("describe", nb::handle(tensor));
     ScalarType type = find(dtypes, [&](auto& row) { return row.name == dtype; }).type;
     Device device(find(places, [&](auto& row) { return row.name == place; }).type, index);
     return {reinterpret_cast<void*>(data), numel, sizes, {type, device}, is_contiguous, is_strided};
 }
 
-Tensor Tensor::from_python(nb::handle object)
+Tensor Tensor::from_python(PyObject* object)
 {
     static nb::handle type = nb::object(portable::bridge().attr("Tensor")).release();
     Tensor tensor;
-    if (PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(type.ptr()))) {
+    if (PyType_IsSubtype(Py_TYPE(object), reinterpret_cast<PyTypeObject*>(type.ptr()))) {
         tensor.shared_ = std::make_shared<Shared>();
         tensor.shared_->object.hold(object);
     }
     return tensor;
 }
 
-nb::handle Tensor::to_python() const { return shared().object.get(); }
-
-const Tensor::Shared& Tensor::shared() const
+Tensor::Facts Tensor::facts_now() const
 {
-    TORCH_CHECK(defined(), "the tensor is undefined");
-    return *shared_;
+    if (!portable::is_python_thread()) return shared_->facts;
+    portable::InPython entered;
+    return describe(to_python());
 }
 
 void Tensor::end_call()
@@ -166,16 +170,30 @@ void Tensor::end_call()
     if (shared_.use_count() == 1) {
         shared_->object.drop_now();
     } else if (shared_ && shared_->facts.data) {
-        shared_->storage.hold(call<nb::object>("storage", to_python()));
+        shared_->storage.hold(call<nb::object>("storage", *this).ptr());
         shared_->is_kept = true;
     }
     shared_.reset();
 }
 
+// Callers take `begin` and `end` from two calls of this, so it cannot give a copy.
+IntArrayRef Tensor::sizes() const
+{
+    const Shape& noted = shared().facts.sizes;
+    TORCH_CHECK(read(&Facts::sizes) == noted, "a tensor changed its shape while the op kept it");
+    return noted;
+}
+
 int64_t Tensor::size(int64_t axis) const
 {
-    Shape all = sizes();
+    Shape all = read(&Facts::sizes);
     return all.at(axis < 0 ? axis + all.size() : axis);
+}
+
+bool Tensor::is_contiguous(MemoryFormat format) const
+{
+    TORCH_CHECK(format == MemoryFormat::ChannelsLast, "a portable op knows no such memory format");
+    return call<bool>("is_channels_last", *this);
 }
 
 Layout Tensor::layout() const
@@ -203,7 +221,10 @@ Tensor Tensor::contiguous() const
 
 Tensor Tensor::clone() const { return call<Tensor>("method", *this, "clone"); }
 
-Tensor Tensor::view(const Shape& sizes) const { return call<Tensor>("method", *this, "view", sizes); }
+Tensor Tensor::view(IntArrayRef sizes) const
+{
+    return call<Tensor>("method", *this, "view", sizes.vec());
+}
 
 Tensor Tensor::to(Device device, bool non_blocking) const
 {
@@ -216,9 +237,10 @@ const Tensor& Tensor::copy_(const Tensor& source) const
     return *this;
 }
 
-Tensor empty(int64_t size, TensorOptions options)
+Tensor empty(IntArrayRef sizes, TensorOptions options)
 {
-    return call<Tensor>("empty", size, about(options.dtype()).name, name_of(options.device()));
+    const char* dtype = about(options.dtype()).name;
+    return call<Tensor>("empty", sizes.vec(), dtype, name_of(options.device()));
 }
 
 Tensor empty_like(const Tensor& example) { return call<Tensor>("function", "empty_like", example); }

@@ -1,23 +1,29 @@
-// The part of ATen that DeepSpeed's CPU ops use, with no libtorch. Anything else fails to compile.
+// The part of ATen that DeepSpeed's ops use, with no libtorch. Anything else fails to compile.
 // A Tensor is a Python tensor, with a note of its pointer, shape and type that needs no GIL.
 #pragma once
 
 #include <torch/headeronly/core/DeviceType.h>
 #include <torch/headeronly/core/Layout.h>
+#include <torch/headeronly/core/MemoryFormat.h>
 #include <torch/headeronly/core/ScalarType.h>
 #include <torch/headeronly/util/Exception.h>
+#include <torch/headeronly/util/HeaderOnlyArrayRef.h>
 
 #include <atomic>
 #include <memory>
 #include <vector>
 
-#include "gil.h"
+#include "reference.h"
 
 #define TORCH_CHECK STD_TORCH_CHECK
 #define TORCH_INTERNAL_ASSERT STD_TORCH_CHECK
+#define AT_ASSERTM STD_TORCH_CHECK
+#define AT_ERROR(...) STD_TORCH_CHECK(false, __VA_ARGS__)
 
 namespace c10 {
-constexpr auto kFloat32 = ScalarType::Float;
+constexpr auto kFloat32 = ScalarType::Float, kFloat = kFloat32;
+constexpr auto kFloat16 = ScalarType::Half, kHalf = kFloat16;
+constexpr auto kChar = ScalarType::Char;
 constexpr auto kBFloat16 = ScalarType::BFloat16;
 constexpr auto kUInt8 = ScalarType::Byte;
 
@@ -32,12 +38,14 @@ using namespace c10;
 inline namespace [[gnu::abi_tag]] without_libtorch {
 
 using Shape = std::vector<int64_t>;
+using IntArrayRef = HeaderOnlyArrayRef<int64_t>;
 
 class Device {
 public:
     Device(DeviceType type = kCPU, int index = -1) : type_(type), index_(index) {}
     DeviceType type() const { return type_; }
     int index() const { return index_; }
+    bool operator==(const Device&) const = default;
 
 private:
     DeviceType type_;
@@ -73,21 +81,24 @@ public:
     Tensor() = default;
 
     // With the GIL. It gives an undefined Tensor for an object of another kind.
-    static Tensor from_python(nanobind::handle object);
+    static Tensor from_python(PyObject* object);
     // With the GIL, before any other use. nanobind's conversions could not pass its errors on.
     void note_facts() { shared_->facts = describe(to_python()); }
-    nanobind::handle to_python() const;
+    PyObject* to_python() const { return shared().object.get(); }
 
     bool defined() const { return bool(shared_); }
-    bool is_same(const Tensor& other) const { return to_python().is(other.to_python()); }
+    bool is_same(const Tensor& other) const { return to_python() == other.to_python(); }
     int64_t numel() const { return read(&Facts::numel); }
-    Shape sizes() const { return read(&Facts::sizes); }
+    IntArrayRef sizes() const;
     int64_t size(int64_t axis) const;
     bool is_contiguous() const { return read(&Facts::is_contiguous); }
+    bool is_contiguous(MemoryFormat format) const;
     Layout layout() const;
     TensorOptions options() const { return read(&Facts::options); }
     ScalarType scalar_type() const { return options().dtype(); }
     ScalarType dtype() const { return scalar_type(); }
+    const Tensor& type() const { return *this; }
+    ScalarType scalarType() const { return scalar_type(); }
     int64_t element_size() const { return elementSize(scalar_type()); }
     size_t nbytes() const { return numel() * element_size(); }
     Device device() const { return options().device(); }
@@ -104,13 +115,18 @@ public:
         TORCH_CHECK(scalar_type() == wanted, "expected ", wanted, " but found ", scalar_type());
         return static_cast<T*>(data_ptr());
     }
+    template <class T>
+    T* data() const
+    {
+        return data_ptr<T>();
+    }
 
     // These call torch, and take the GIL for that.
     bool is_pinned() const;
     Tensor pin_memory() const;
     Tensor contiguous() const;
     Tensor clone() const;
-    Tensor view(const Shape& sizes) const;
+    Tensor view(IntArrayRef sizes) const;
     Tensor to(Device device, bool non_blocking = false) const;
     const Tensor& copy_(const Tensor& source) const;
 
@@ -133,22 +149,29 @@ private:
         std::atomic<bool> is_kept = false;
     };
 
-    static Facts describe(nanobind::handle tensor);
-    const Shared& shared() const;
-
+    static Facts describe(PyObject* tensor);
     // Python may have assigned `tensor.data` since the call that brought a tensor which the op kept.
+    Facts facts_now() const;
+
+    const Shared& shared() const
+    {
+        TORCH_CHECK(defined(), "the tensor is undefined");
+        return *shared_;
+    }
+
     template <class T>
     T read(T Facts::*fact) const
     {
-        if (!shared().is_kept || !portable::is_python_thread()) return shared_->facts.*fact;
-        portable::InPython entered;
-        return describe(to_python()).*fact;
+        return shared().is_kept ? facts_now().*fact : shared_->facts.*fact;
     }
 
     std::shared_ptr<Shared> shared_;
 };
 
-Tensor empty(int64_t size, TensorOptions options);
+inline int64_t numel(const Tensor& tensor) { return tensor.numel(); }
+inline Device device_of(const Tensor& tensor) { return tensor.device(); }
+
+Tensor empty(IntArrayRef sizes, TensorOptions options);
 Tensor empty_like(const Tensor& example);
 Tensor from_blob(void* data, int64_t size, TensorOptions options);
 
@@ -158,19 +181,3 @@ Tensor from_blob(void* data, int64_t size, TensorOptions options);
 namespace torch {
 using namespace at;
 }
-
-template <>
-struct nanobind::detail::type_caster<at::Tensor> {
-    NB_TYPE_CASTER(at::Tensor, const_name("torch.Tensor"))
-
-    bool from_python(handle object, uint32_t, cleanup_list*) noexcept
-    {
-        value = at::Tensor::from_python(object);
-        return value.defined();
-    }
-
-    static handle from_cpp(const at::Tensor& tensor, rv_policy, cleanup_list*) noexcept
-    {
-        return tensor.defined() ? tensor.to_python().inc_ref() : none().release();
-    }
-};
