@@ -11,6 +11,7 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
+from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops.spec.wheelfile import read_wheel
 from opfactory.job import Job
 from opfactory.provision import conda, toolchain
@@ -21,13 +22,11 @@ from .bench import Row
 
 def compare(job: Job, ours: Path, theirs: Path) -> Iterator[Row]:
     wheel, others = OpenWheel.read(ours), read_wheel(theirs)
-    target = wheel.manifest.target
-    specs = toolchain.specs(job.recipes, target.cuda, target.arch)["cuda"]
-    cuobjdump = conda.install(job, "cuda", specs).path / "bin/cuobjdump"
+    cuda = wheel.manifest.target.cuda
     for op in (op for op in wheel.manifest.ops if op.gpu_arch):
         (path,) = op.files.values()
         name = next(name for name in (path, *others) if name in others and _is_op(name, path))
-        mine, plain = (_kernels(job, cuobjdump, data) for data in (wheel.files[path], others[name]))
+        mine, plain = (kernels(job, cuda, data) for data in (wheel.files[path], others[name]))
         figure = f"{(mine & plain).total()} of {plain.total()} are the same"
         yield Row(f"  {op.name}'s kernels", figure, "all", bool(plain) and mine == plain)
 
@@ -36,8 +35,10 @@ def _is_op(name: str, ours: str) -> bool:
     return name.endswith(".so") and Path(name).name.partition(".")[0] == Path(ours).stem
 
 
-def _kernels(job: Job, cuobjdump: Path, library: bytes) -> Counter[tuple[str, str, bytes]]:
+def kernels(job: Job, cuda: str, library: bytes) -> Counter[tuple[str, str, bytes]]:
     """Count each kernel by its architecture, name and instructions."""
+    specs = toolchain.specs(job.recipes, cuda, host_arch())["cuda"]
+    cuobjdump = conda.install(job, "cuda", specs).path / "bin/cuobjdump"
     found: Counter[tuple[str, str, bytes]] = Counter()
     with job.cache.scratch() as scratch:
         (scratch / "op.so").write_bytes(library)

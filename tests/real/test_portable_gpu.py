@@ -1,0 +1,145 @@
+"""The portable GPU ops beside the JIT's, as far as that can be seen without a GPU.
+
+Real torch runs on a stand-in for the CUDA runtime, which notes each launch and runs none.
+"""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from benchmarks import baseline, sameness
+from opfactory import pipeline, project
+from opfactory.backends import HostBackend, audit
+from opfactory.backends.merge import Merger
+from opfactory.cell import host_arch
+from opfactory.provision import toolchain
+from opfactory.verify import OpenWheel, clean_room
+from support import tiny, tools
+
+pytestmark = pytest.mark.slow
+
+BUILDERS = {
+    "fused_adam": "FusedAdamBuilder",
+    "fused_lamb": "FusedLambBuilder",
+    "fused_lion": "FusedLionBuilder",
+    "quantizer": "QuantizerBuilder",
+}
+STACKS = [("0.20.3", "2.14.1", "13.0")]
+if host_arch() == "x86_64":  # Its quantizer names cuBLAS, and this torch has no table for DLPack.
+    STACKS.append(("0.15.4", "2.7.1", "12.6"))
+
+
+class Builds:
+    """Both builds of one release, by one nvcc."""
+
+    def __init__(self, job, folder, release, torch, cuda):
+        self.job, self.folder = job, folder
+        axes = {"deepspeed": release, "cuda": cuda, "gpu_arch": "9.0+PTX", "ops": list(BUILDERS)}
+        self.exact, self.portable = (
+            self._cell(axes | {"python": python, "torch": one})
+            for python, one in (("current", torch), ("any", "any"))
+        )
+        self.stack = pipeline.fetch_cell(job, self.exact, HostBackend())
+        self.variables = baseline.variables(job, self.exact, self.stack, folder)
+        self.variables |= {"DS_ACCELERATOR": "cuda", "TORCH_CUDA_ARCH_LIST": "9.0+PTX"}
+        self.runtime = self._compile("libcuda.so.1", "-shared", "-Wl,-soname,libcuda.so.1")
+
+    def _cell(self, axes):
+        (self.folder / "matrix.yaml").write_text(json.dumps(axes))
+        return tiny.cell_of(self.job, self.folder)
+
+    def _compile(self, name, *flags):
+        command = [self.variables["CXX"], "-fPIC", *flags, tools.SUPPORT / "cudart.cpp"]
+        tools.run(*command, "-o", self.folder / name, base=self.variables)
+        return self.folder / name
+
+    def install(self, name, own_runtime=None):
+        """Return the portable wheel and a Python that has it, beside the CUDA torch."""
+        job, backend, folder = self.job, HostBackend(), self.folder / name
+        folder.mkdir()
+        blueprint = pipeline.resolve(job, self.portable)
+        (part,) = blueprint.parts
+        with project.write(job, part, *pipeline._provision(job, part, backend)) as written:
+            if own_runtime:
+                graph = written.layout.root / "build.ninja"
+                text = re.sub(r"\S+/libcudart_static\.a", str(own_runtime), graph.read_text())
+                graph.write_text(text)
+            built = backend.build_wheel(job, written, folder / "built")
+            merger = Merger(blueprint)
+            merger.add(audit.finish(job, written, built, folder))
+        wheel = merger.write(folder)
+        return OpenWheel.read(wheel), clean_room.make(job, self.stack, folder, wheel)
+
+    def run(self, *command, **own):
+        variables = self.variables | {"LD_PRELOAD": self.runtime} | own
+        return tools.run(*command, base=variables, cwd=self.folder).stdout
+
+    def launches(self, python, **variables):
+        output = self.run(python, tools.SUPPORT / "launches.py", *BUILDERS.values(), **variables)
+        return {row["op"]: row for row in map(json.loads, re.findall("(?m)^RESULT (.*)", output))}
+
+
+@pytest.fixture(scope="module", params=STACKS, ids=lambda stack: stack[0])
+def builds(request, job, tmp_path_factory):
+    found = Builds(job, tmp_path_factory.mktemp("gpu-ops"), *request.param)
+    found.wheel, found.python = found.install("as-shipped")
+    return found
+
+
+@pytest.fixture(scope="module")
+def theirs(builds):
+    kept = builds.job.cache.folder("test-jit", builds.exact.name)
+    return builds.launches(builds.python, DS_PREBUILT_OPS="off", TORCH_EXTENSIONS_DIR=kept)
+
+
+@pytest.fixture(scope="module")
+def ours(builds):
+    own_runtime = builds._compile("cudart.o", "-c", "-DOWN_COPY")
+    return builds.launches(builds.install("listened-to", own_runtime)[1])
+
+
+@pytest.mark.parametrize("op", BUILDERS)
+def test_each_call_launches_what_the_jits_does(ours, theirs, op):
+    assert "/ds_prebuilt_ops_portable/" in ours[op]["file"]
+    assert "/test-jit/" in theirs[op]["file"]
+    launched = [
+        one for places in ours[op]["cases"].values() for end in places for one in end["launches"]
+    ]
+    assert all(one["arguments"] for one in launched)
+    assert {one["device"] for one in launched} == {0, 1}
+    assert len({one["stream"] for one in launched}) > 1
+    assert ours[op]["cases"] == theirs[op]["cases"]
+
+
+def test_a_launch_that_is_refused_is_an_error_at_once(ours):
+    assert ours["quantizer"]["refused"] == "RuntimeError"
+
+
+@pytest.mark.parametrize("op", BUILDERS)
+def test_each_kernel_has_the_machine_code_of_the_jits(builds, theirs, op):
+    (version,) = (one for one in builds.wheel.manifest.ops if one.name == op and one.gpu_arch)
+    libraries = builds.wheel.files[version.files["baseline"]], Path(theirs[op]["file"]).read_bytes()
+    mine, jits = (sameness.kernels(builds.job, builds.exact.cuda, data) for data in libraries)
+    assert mine
+    assert mine == jits
+
+
+def test_an_old_driver_is_named(builds, tmp_path):
+    """The op has its real runtime here, and that asks the driver."""
+    (tmp_path / "old.c").write_text(
+        "int cuDriverGetVersion(int *found) { return *found = 11080, 0; }"
+    )
+    gcc = f"{toolchain.triple(host_arch())}-gcc"
+    builds.run(gcc, "-shared", "-o", tmp_path / "libcuda.so.1", tmp_path / "old.c")
+    code = (
+        "import torch\nfrom deepspeed.ops.op_builder import QuantizerBuilder\n"
+        "op = QuantizerBuilder().load()\n"
+        "try: op.quantize(torch.empty(8, device='cuda'), 1, 8, op.Symmetric)\n"
+        "except RuntimeError as error: print(error)\n"
+    )
+    driver = {"LD_PRELOAD": f"{tmp_path / 'libcuda.so.1'} {builds.runtime}"}
+    major = builds.exact.cuda.partition(".")[0]
+    wanted = f"driver for CUDA {major}.0 or newer. This node's is for CUDA 11.8."
+    assert wanted in builds.run(builds.python, "-c", code, **driver)

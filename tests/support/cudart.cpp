@@ -1,0 +1,127 @@
+// Stands in for the CUDA runtime, with two GPUs. It runs no kernel, and tells a listener of each.
+//
+// torch and the JIT's ops get it as a preloaded library. A portable op links a copy of its own,
+// built with OWN_COPY. As with the real one, the copies share the current device, and no errors.
+#include <cuda_runtime_api.h>
+#include <sys/mman.h>
+
+#include <cstdint>
+#include <cstring>
+#include <unordered_map>
+
+struct Launch {
+    const char* kernel;
+    void** arguments;
+    cudaStream_t stream;
+    size_t shared_bytes;
+    dim3 grid, block;
+    int device;
+};
+
+extern "C" {
+
+#ifdef OWN_COPY
+int& driver_device();
+extern cudaError_t (*driver_listener)(const Launch*);
+#else
+int& driver_device()
+{
+    static thread_local int device = 0;
+    return device;
+}
+cudaError_t (*driver_listener)(const Launch*);
+
+int cuInit(unsigned) { return 0; }
+int cuDevicePrimaryCtxGetState(int, unsigned*, int* active) { return *active = 1, 0; }
+#endif
+
+static thread_local cudaError_t last_error = cudaSuccess;
+static thread_local Launch pending;
+
+static auto& kernels() { static auto* all = new std::unordered_map<const void*, const char*>; return *all; }
+
+#define DONE(STATEMENT) { STATEMENT; return cudaSuccess; }
+
+void** __cudaRegisterFatBinary(void* image) { return static_cast<void**>(image); }
+void __cudaRegisterFatBinaryEnd() {}
+void __cudaUnregisterFatBinary() {}
+void __cudaRegisterVar() {}
+void __cudaInitModule() {}
+void __cudaRegisterFunction(void**, const void* stub, char*, const char* name) { kernels()[stub] = name; }
+cudaError_t __cudaGetKernel(const void** kernel, const void* stub) DONE(*kernel = stub)
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t bytes, cudaStream_t stream)
+{
+    pending = {nullptr, nullptr, stream, bytes, grid, block};
+    return 0;
+}
+
+cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* bytes, cudaStream_t* stream)
+    DONE((*grid = pending.grid, *block = pending.block, *bytes = pending.shared_bytes, *stream = pending.stream))
+
+cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments, size_t bytes,
+                             cudaStream_t stream)
+{
+    Launch launch{kernels()[stub], arguments, stream, bytes, grid, block, driver_device()};
+    cudaError_t status = driver_listener ? driver_listener(&launch) : cudaSuccess;
+    return status ? last_error = status : status;
+}
+
+cudaError_t __cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arguments,
+                               size_t bytes, cudaStream_t stream)
+{
+    return cudaLaunchKernel(stub, grid, block, arguments, bytes, stream);
+}
+
+cudaError_t cudaGetLastError()
+{
+    cudaError_t error = last_error;
+    last_error = cudaSuccess;
+    return error;
+}
+
+const char* cudaGetErrorString(cudaError_t) { return "the stand-in refused"; }
+cudaError_t cudaGetDevice(int* device) DONE(*device = driver_device())
+cudaError_t cudaSetDevice(int device) DONE(driver_device() = device)
+cudaError_t cudaDriverGetVersion(int* version) DONE(*version = CUDART_VERSION)
+cudaError_t cudaFree(void*) DONE()
+
+#ifndef OWN_COPY  // Only torch calls these.
+cudaError_t cudaGetDeviceCount(int* count) DONE(*count = 2)
+cudaError_t cudaDeviceSynchronize() DONE()
+cudaError_t cudaStreamSynchronize(cudaStream_t) DONE()
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* most) DONE((*least = 0, *most = -1))
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) DONE()
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) DONE(*free = *total = 1ul << 36)
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status)
+    DONE(*status = cudaStreamCaptureStatusNone)
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int)
+{
+    static uintptr_t last = 0x1000;
+    DONE(*stream = reinterpret_cast<cudaStream_t>(last += 0x100))
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* found, int)
+{
+    *found = {};
+    std::strcpy(found->name, "stand-in");
+    found->major = 9;
+    found->warpSize = 32;
+    found->multiProcessorCount = 100;
+    found->maxThreadsPerMultiProcessor = 2048;
+    DONE(found->totalGlobalMem = 1ul << 36)
+}
+
+// Every process gets the same addresses, so that pointers can be compared too.
+cudaError_t cudaMalloc(void** memory, size_t bytes)
+{
+    static char* next = reinterpret_cast<char*>(0x2000000000);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
+    *memory = mmap(next, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    next += (bytes + (1 << 21)) & -(1l << 21);
+    return *memory == MAP_FAILED ? cudaErrorMemoryAllocation : cudaSuccess;
+}
+#endif
+}
