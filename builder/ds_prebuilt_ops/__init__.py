@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 class _Finder:
     is_from_startup = False
+    unchecked_bytes = 0
+    """What the package's modules should add up to, until that has been checked."""
+    is_whole = True
 
     def __init__(self) -> None:
         self._finding: set[str] = set()
@@ -28,7 +31,7 @@ class _Finder:
         may_concern = name in {"deepspeed", "triton.backends"} or (
             name.startswith(("deepspeed.", "op_builder.")) and "deepspeed" in sys.modules
         )
-        if not may_concern:
+        if not may_concern or not is_whole():
             return None
         from . import patches
 
@@ -51,7 +54,7 @@ class _MovedFinder:
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if not name.startswith(f"{__name__}."):
+        if not name.startswith(f"{__name__}.") or name == f"{__name__}.moved":
             return None
         from . import moved
 
@@ -66,8 +69,28 @@ def is_hooked() -> bool:
     return _Finder.is_from_startup
 
 
-def hook() -> None:
-    _Finder.is_from_startup = True
+def is_whole() -> bool:
+    """Whether no module is missing or cut short, as an interrupted install would leave one.
+
+    If one is, DeepSpeed is left as it is.
+    """
+    if _Finder.unchecked_bytes:
+        import os
+
+        paths = (f"{at}/{name}" for at, _, names in os.walk(__path__[0]) for name in names)
+        found = sum(os.path.getsize(path) for path in paths if path.endswith(".py"))
+        _Finder.is_whole, _Finder.unchecked_bytes = found >= _Finder.unchecked_bytes, 0
+        if not _Finder.is_whole:
+            print(
+                f"ds-prebuilt-ops: {__path__[0]} is incomplete, so DeepSpeed will compile its ops. "
+                "Run the command that installed it again.",
+                file=sys.stderr,
+            )
+    return _Finder.is_whole
+
+
+def hook(module_bytes: int = 0) -> None:
+    _Finder.is_from_startup, _Finder.unchecked_bytes = True, module_bytes
     _attach()
 
 
@@ -76,7 +99,7 @@ def _attach() -> None:
     if any(isinstance(finder, _Finder) for finder in sys.meta_path):
         return
     sys.meta_path.insert(0, _Finder())
-    if "deepspeed" in sys.modules or "triton" in sys.modules:
+    if ("deepspeed" in sys.modules or "triton" in sys.modules) and is_whole():
         from . import patches
 
         patches.catch_up()

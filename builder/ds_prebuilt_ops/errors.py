@@ -32,3 +32,7 @@ class IndexUnreadableError(PrebuiltOpsError):
 
     status: int | None = None
     """The HTTP status, if it answered."""
+
+
+class AlteredFileError(PrebuiltOpsError):
+    """A download does not match the hash that its index gives."""

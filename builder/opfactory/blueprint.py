@@ -7,7 +7,7 @@ from typing import Any
 
 from . import __version__, matrix
 from .cache import digest
-from .cell import Cell, Installed, InstalledTorch, Release, Releases
+from .cell import Cell, DownloadedTorch, Installed, InstalledTorch, Release, Releases
 from .ds_prebuilt_ops.spec.filenames import wheel_name
 from .ds_prebuilt_ops.spec.fit import Target
 from .ds_prebuilt_ops.spec.manifest import version_of
@@ -59,6 +59,7 @@ def resolve(job: Job, cell: Cell) -> Blueprint:
     target = replace(
         cell.target(recipes.toolchain.glibc, version),
         torch_fingerprint=private.torch.fingerprint if private else None,
+        torch_version=private.torch.version if private else None,
         deepspeed_fingerprint=fork.fingerprint if fork else None,
         deepspeed_builders=fork.builders if fork else None,
         deepspeed_is_release=fork is None,
@@ -81,6 +82,7 @@ def _portable(recipes: Recipes, cell: Cell, releases: Releases, plain: bool) -> 
         # A part is the same in every revision, so that a later one can use it again.
         own = replace(cell, deepspeed=Release(version), ops=ops, named_ops=ops, revision=1)
         own = replace(own, python=recipe.python, torch=recipe.torch, omitted=())
+        own = replace(own, torch_origin=DownloadedTorch())  # A user's own is only verified on.
         if ops:
             of_part = inputs.describe(recipes, own, version, None)
             parts.append(Blueprint(own, recipes, None, target, of_part, {}))

@@ -20,6 +20,10 @@ class InputError(FactoryError):
     exit_status = 2
 
 
+class NoNetworkError(FactoryError):
+    """A download found no server to talk to."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that names the valid word nearest to ``word``, or else all of them."""
     by_lowercase = {choice.lower(): choice for choice in choices}

@@ -29,6 +29,10 @@ class Existing:
     loader_version: str | None
     binary: Path | None
     """The package folder of a binary wheel that is installed."""
+    portable: Path | None = None
+    """The same, of the portable wheel."""
+    site: Path | None = None
+    """Where pip installs."""
 
     @property
     def environment(self) -> Environment:

@@ -25,6 +25,9 @@ class Job:
     plain: bool = False
     """Take no shortcut, and reuse no object and no result of a check."""
 
+    emulates: bool = True
+    """Whether verification runs the ops under qemu too."""
+
     @classmethod
     def start(
         cls, name: str, recipes: Recipes, cache: Cache, progress: Callable[[str], None]

@@ -47,8 +47,10 @@ class Published:
 class _Provided:
     releases: list[tuple[Stack, Toolchain]]
     """Only a portable cell has more than one."""
+    stacks: list[Stack]
+    """Those to verify on."""
     pythons: list[Path]
-    """Further environments, to verify a portable wheel on."""
+    """Further environments for that, with only a torch."""
 
 
 def build_cell(
@@ -94,7 +96,7 @@ def produce(
         check_imports(job, blueprint.cell, installed, backend.verify_image)
         with project.write(job, blueprint, installed, tools) as written:
             wheel = _compile_and_audit(job, written, backend, folder)
-    opened, stacks = OpenWheel.read(wheel), [installed for installed, _ in provided.releases]
+    opened, stacks = OpenWheel.read(wheel), provided.stacks
     if blueprint.parts:
         return wheel, verify_portable(job, opened, stacks, provided.pythons, backend.verify_image)
     return wheel, verify(job, opened, stacks[0], backend.verify_image)
@@ -126,8 +128,12 @@ def _on(cell: Cell, given: Stack | None) -> Cell:
 
 def _provision_all(job: Job, blueprint: Blueprint, backend: Backend) -> _Provided:
     releases = [_provision(job, part, backend) for part in blueprint.parts or [blueprint]]
-    pythons = portable.other_pythons(job, blueprint.cell.arch) if blueprint.parts else []
-    return _Provided(releases, pythons)
+    stacks, origin = [installed for installed, _ in releases], blueprint.cell.torch_origin
+    if not blueprint.parts:
+        return _Provided(releases, stacks, [])
+    if isinstance(origin, InstalledTorch):
+        return _Provided(releases, [existing.to_run_in(origin.environment)], [])
+    return _Provided(releases, stacks, portable.other_pythons(job, blueprint.cell.arch))
 
 
 def _provision(job: Job, blueprint: Blueprint, backend: Backend) -> tuple[Stack, Toolchain]:
@@ -276,7 +282,7 @@ def fetch_cell(job: Job, cell: Cell, backend: Backend) -> Stack:
     with job.cache.scratch():
         blueprint = resolve(job, cell)
         job = replace(job, recipes=blueprint.recipes)
-        return _provision_all(job, blueprint, backend).releases[-1][0]
+        return _provision_all(job, blueprint, backend).stacks[-1]
 
 
 def cell_for_environment(

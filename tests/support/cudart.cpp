@@ -3,6 +3,7 @@
 // torch and the JIT's ops get it as a preloaded library. A portable op links a copy of its own,
 // built with OWN_COPY. As with the real one, the copies share the current device, and no errors.
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include <cstdint>
@@ -93,6 +94,19 @@ cudaError_t cudaStreamSynchronize(cudaStream_t) DONE()
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* most) DONE((*least = 0, *most = -1))
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) DONE()
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) DONE(*free = *total = 1ul << 36)
+
+// Its parameters differ between releases of CUDA, after these two.
+int capture_info(cudaStream_t, int* status) asm("cudaStreamGetCaptureInfo");
+int capture_info(cudaStream_t, int* status) DONE(*status = cudaStreamCaptureStatusNone)
+
+static int not_supported() { return 801; }
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned,
+                                             unsigned long long, cudaDriverEntryPointQueryResult* found)
+{
+    *function = dlsym(RTLD_DEFAULT, name) ?: reinterpret_cast<void*>(not_supported);
+    DONE(*found = cudaDriverEntryPointSuccess)
+}
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status)
     DONE(*status = cudaStreamCaptureStatusNone)

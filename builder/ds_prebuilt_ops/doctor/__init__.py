@@ -8,8 +8,10 @@ from pathlib import Path
 
 from .. import patches
 from ..loading.installed import InstalledWheel
+from ..resolver import installers
 from ..spec import environment
-from . import compilation, config, foreign_ops, gpus, patches_off, shared_memory, wheel
+from ..spec.names import BUILD_COMMAND, REPAIR_COMMAND
+from . import activation, compilation, config, foreign_ops, gpus, patches_off, shared_memory, wheel
 from .finding import Finding
 
 __all__ = ["Finding", "examine"]
@@ -17,7 +19,20 @@ __all__ = ["Finding", "examine"]
 
 def examine(config_file: Path | None = None) -> list[Finding]:
     settings = config.read(config_file) if config_file else None
-    return list(_findings(settings))
+    return [_with_a_fix_that_works(finding) for finding in _findings(settings)]
+
+
+def _with_a_fix_that_works(finding: Finding) -> Finding:
+    """The loader's own command needs an index, in the settings of the environment's installer."""
+    if REPAIR_COMMAND not in finding.text + finding.fix or _has_index():
+        return finding
+    text, fix = (one.replace(REPAIR_COMMAND, BUILD_COMMAND) for one in (finding.text, finding.fix))
+    return replace(finding, text=text, fix=fix)
+
+
+def _has_index() -> bool:
+    settings = installers.detect().settings()
+    return bool(settings.indexes or settings.find_links)
 
 
 def _as_one(wheels: list[InstalledWheel]) -> InstalledWheel:
@@ -28,9 +43,9 @@ def _as_one(wheels: list[InstalledWheel]) -> InstalledWheel:
 
 def _findings(settings: config.Config | None) -> Iterator[Finding]:
     here = environment.current()
-    yield from wheel.activation()
+    yield from activation.findings()
     yield from patches_off.findings()
-    yield from wheel.surroundings()
+    yield from activation.surroundings()
     findings, serving = wheel.examine(here)
     yield from findings
     usable = _as_one(serving) if serving else None

@@ -14,6 +14,7 @@ from ..loading import triton as helper
 from ..loading.installed import InstalledWheel
 from ..spec import environment
 from ..spec.environment import Environment
+from ..spec.names import BUILD_COMMAND
 from .config import Config, job_accelerator
 from .finding import Finding
 
@@ -82,7 +83,7 @@ def triton(
     user = next(_users_of_triton(here, config), None)
     fix = f"install {lacking}"
     if wheel and not wheel.manifest.triton and len(in_c) == 1:
-        fix += ", or a newly built wheel, which has the helper"
+        fix = f"{BUILD_COMMAND} --exact --rebuild"  # An exact wheel has the helper.
     yield Finding(
         "triton",
         "problem" if user else "note",

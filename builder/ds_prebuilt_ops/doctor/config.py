@@ -36,6 +36,10 @@ _PLAIN_OPTIMIZERS = {
     *("cpu_torch_adam", "madgrad_wd", "sm3"),
 }
 """Those that use no op."""
+_ONLY_FOR_CUDA = {
+    *("dc", "fused_lamb", "fused_lion", "gds", "quantizer", "random_ltd"),
+    *("transformer_inference", "utils"),
+}
 _MUON_OFFLOADS_FROM = (0, 19, 6)
 _LATEST = "999"
 """Stands for the newest release, which needs every op that an earlier one does."""
@@ -161,7 +165,10 @@ def findings(config: Config, wheel: InstalledWheel | None, here: Environment) ->
         ops = wheel.manifest.ops if wheel else []
         op = next((op for op in ops if op.name == name and accelerator in op.accelerators), None)
         text = f"needs {name}, for {setting}"
-        if wheel is None:
+        if accelerator == "cpu" and name in _ONLY_FOR_CUDA:
+            fix = f"take {setting} out of the config, or use a torch for CUDA"
+            yield Finding("config", "problem", f"{text}: DeepSpeed has it only for CUDA", fix)
+        elif wheel is None:
             yield Finding("config", "problem", f"{text}: no usable wheel", repair_command())
         elif op is None:
             why = wheel.manifest.omitted.get(name, f"the wheel lacks it for {accelerator}")

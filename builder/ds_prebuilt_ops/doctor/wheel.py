@@ -1,74 +1,20 @@
-"""Findings about the loader and the installed wheels."""
+"""Findings about the installed wheels."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from .. import is_hooked
 from ..errors import PrebuiltOpsError
-from ..loading import choice, installed, refusals, sources, startup
-from ..loading import mode as current_mode
+from ..loading import choice, installed, refusals, sources
 from ..loading.installed import InstalledWheel
 from ..resolver.rank import describe
-from ..spec import project
 from ..spec.environment import Environment
-from ..spec.names import BINARY_PACKAGE, BUILD_COMMAND, LOADER, PORTABLE_PACKAGE
+from ..spec.names import BINARY_PACKAGE, BUILD_COMMAND, PORTABLE_PACKAGE
 from ..spec.project import repair_command
 from .config import job_accelerator
 from .finding import Finding
-
-
-def activation() -> Iterator[Finding]:
-    mode = current_mode()
-    if not is_hooked():
-        yield Finding(
-            "loader",
-            "problem",
-            "its start-up hook did not run, so DeepSpeed would compile",
-            _repair_of_hook(),
-        )
-    elif mode == "strict":
-        yield Finding("loader", "ok", "active; an op that the wheel lacks is an error")
-    elif mode == "fallback":
-        yield Finding(
-            "loader", "note", "DS_PREBUILT_OPS=fallback: ops that the wheel lacks compile"
-        )
-    else:
-        effect = "DeepSpeed compiles its ops" if mode == "off" else "no op can be loaded"
-        yield Finding(
-            "loader", "problem", f"DS_PREBUILT_OPS={mode}: {effect}", "unset DS_PREBUILT_OPS"
-        )
-
-
-def _repair_of_hook() -> str:
-    if not startup.is_in_site_packages():
-        return startup.step_for_pythonpath()
-    locking = project.current()
-    if locking and locking.tool == "uv":
-        return f"uv sync --reinstall-package {LOADER}"
-    return (
-        f"poetry run pip uninstall --yes {LOADER} && poetry install"
-        if locking
-        else repair_command()
-    )
-
-
-def surroundings() -> Iterator[Finding]:
-    locking = project.current()
-    if locking and locking.tool == "uv" and "+uncached" in project.loader_version():
-        yield Finding(
-            "loader",
-            "problem",
-            f"the bare name {LOADER} never settles in a uv project: each `uv run` installs it "
-            "again, and a Python that starts meanwhile has no hook",
-            locking.repair_command,
-        )
-    if "JPY_PARENT_PID" in os.environ:
-        text = "a notebook's kernel that started before the install has no hook"
-        yield Finding("loader", "note", text, "in that kernel, run: import ds_prebuilt_ops")
 
 
 def examine(here: Environment) -> tuple[list[Finding], list[InstalledWheel]]:
@@ -81,7 +27,8 @@ def examine(here: Environment) -> tuple[list[Finding], list[InstalledWheel]]:
     if portable:
         accelerator = job_accelerator(here)
         portable = choice.only(portable, lambda op: accelerator in op.accelerators)
-        if accelerator == "cuda" and not exact:
+        has_gpu_ops = any(op.gpu_arch for op in portable.manifest.ops)
+        if accelerator == "cuda" and not (exact or has_gpu_ops):
             text = "the portable wheel has no GPU op, so FusedAdam and its kin will be refused"
             findings.append(Finding("ops", "note", text, BUILD_COMMAND))
     serving = choice.share_out(exact, portable, here.deepspeed)

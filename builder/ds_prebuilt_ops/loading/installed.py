@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib.machinery
 import importlib.util
 import sys
 from dataclasses import dataclass
@@ -71,7 +72,8 @@ class InstalledWheel:
         from . import openmp
 
         for name in self.manifest.shared:
-            self._checked(name)
+            if name.endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES[:2])):  # This Python's.
+                self._checked(name)
         openmp.expose()
 
     def _checked(self, name: str) -> Path:

@@ -137,6 +137,9 @@ def _check_gpu(manifest: Manifest, op: Op) -> None:
         return
     from . import gpu  # Only here, as every job pays for what this module imports.
 
+    torch = _environment().torch
+    if op.gpu_arch and torch and not (torch.flavour.is_cuda or torch.flavour.is_cpu):
+        raise OpUnavailableError(f"{op.name} was built for CUDA, and torch is for {torch.cuda}.")
     gpus = gpu.candidates()
     if op.cpu_jobs_only:
         # A wrong guess here trains nothing and says nothing, so any sign of a GPU counts.

@@ -52,7 +52,8 @@ def lacking(manifest: Manifest, name: str, builder: str) -> OpUnavailableError:
         why = f"It has that op for another accelerator, but not for {builder}."
     else:
         why = f"It holds: {', '.join(sorted({op.name for op in manifest.ops}))}."
-    fix = "" if name in manifest.omitted else f"\n{advice.for_more(manifest, 'ops', name)}"
+    is_hopeless = name in manifest.omitted and not manifest.target.is_portable
+    fix = "" if is_hopeless else f"\n{advice.for_more(manifest, 'ops', name)}"
     return OpUnavailableError(f"{_name(manifest)} lacks {name}. {why}{fix}")
 
 

@@ -36,6 +36,7 @@ _FILENAME = re.compile(
 )
 _PORTABLE = re.compile(rf"{PORTABLE_PACKAGE}-(\d+)-cp3\d+-abi3-manylinux_(\d+)_(\d+)_(\w+)\.whl")
 _LOADER_WHEEL = re.compile(rf"{LOADER.replace('-', '_')}-([\d.]+)-py3-none-any\.whl")
+_ANY_REVISION = "Leave out --revision, to take the newest that is not yanked."
 # Every Python and machine has a wheel of the same version.
 _parse_version = functools.cache(BinaryVersion.parse)
 
@@ -114,10 +115,9 @@ def resolve(
         best.clear()  # That very wheel was asked for.
     chosen, problem = best.get(BINARY) or best.get(PORTABLE), ""
     if chosen is None and passed_over:
-        problem = (
-            f"These wheels fit, but none can be taken:{''.join(passed_over)}\n"
-            "Nothing was changed. Name one of their revisions with --revision."
-        )
+        fix = "Ask the index's owner for a new revision." if revision is None else _ANY_REVISION
+        listed = "".join(passed_over)
+        problem = f"These wheels fit, but none can be taken:{listed}\nNothing was changed. {fix}"
     elif chosen is None:
         problem = rank.explain_no_fit(misfits, environment)
     oldest = max(needs, key=numbers, default=__version__)
@@ -129,7 +129,7 @@ def resolve(
 
 
 def offer_of(link: Link) -> Offer | None:
-    if match := _PORTABLE.fullmatch(link.filename):
+    if (match := _PORTABLE.fullmatch(link.filename)) and int(match[1]) != PERSONAL:
         target = Target(ANY, ANY, ANY, CPU, arch=match[4], glibc=f"{match[2]}.{match[3]}")
         return Offer(link, Candidate(target, int(match[1])))
     match = _FILENAME.fullmatch(link.filename)
@@ -153,7 +153,7 @@ def offer_of(link: Link) -> Offer | None:
 def read_details(client: Client, offer: Offer) -> tuple[Candidate, str]:
     """Return the candidate in full, and the oldest loader that it needs, from its metadata."""
     link = offer.link
-    data = client.read(f"{link.url}.metadata" if link.has_metadata else link.url)
+    data = client.download_metadata(link) if link.has_metadata else client.download(link)
     try:
         text = (data if link.has_metadata else _metadata_of(data)).decode()
         target = json.loads(text.partition(f"\n{CELL_LINE}")[2].partition("\n")[0])

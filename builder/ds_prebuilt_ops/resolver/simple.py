@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
-from ..errors import IndexUnreadableError
+from ..errors import AlteredFileError, IndexUnreadableError
 from ..spec.urls import redact
 from . import logins
 
@@ -33,6 +34,24 @@ class Link(NamedTuple):
     @property
     def url(self) -> str:
         return urljoin(self.page, self.href).partition("#")[0]
+
+    @property
+    def hashes(self) -> Mapping[str, str]:
+        return _as_hashes(self.entry.get("hashes") or self.href.partition("#")[2])
+
+    @property
+    def metadata_hashes(self) -> Mapping[str, str]:
+        keys = ("core-metadata", "dist-info-metadata")
+        found = (self.entry.get(f"{prefix}{key}") for key in keys for prefix in ("", "data-"))
+        return _as_hashes(next(filter(None, found), None))
+
+
+def _as_hashes(value: object) -> Mapping[str, str]:
+    """JSON has an object, and HTML ``sha256=...``."""
+    if isinstance(value, dict):
+        return value
+    name, _, digits = str(value).partition("=")
+    return {name: digits} if digits else {}
 
 
 @dataclass
@@ -66,6 +85,13 @@ class Client:
             return _parse(found.as_uri(), found.read_bytes())
         wheels = sorted(path.glob("*.whl"))
         return [Link(wheel.name, wheel.as_uri(), "", None, False) for wheel in wheels]
+
+    def download(self, link: Link) -> bytes:
+        return _checked(link.url, self.read(link.url), link.hashes)
+
+    def download_metadata(self, link: Link) -> bytes:
+        url = f"{link.url}.metadata"
+        return _checked(url, self.read(url), link.metadata_hashes)
 
     def read(self, url: str) -> bytes:
         path = _local_path(url)
@@ -121,6 +147,16 @@ class Client:
                 self.logins[host] = login
                 return True
         return False
+
+
+def _checked(url: str, data: bytes, hashes: Mapping[str, str]) -> bytes:
+    for name in hashes.keys() & hashlib.algorithms_guaranteed:
+        if hashlib.new(name, data).hexdigest() != str(hashes[name]).lower():
+            raise AlteredFileError(
+                f"{redact(url)} does not match the hash on the index's page, so it was not used. "
+                "Tell the index's owner: `opfactory status --check` finds such files."
+            )
+    return data
 
 
 def project_page(index: str, name: str) -> str:

@@ -8,7 +8,7 @@ import shlex
 from .environment import Environment
 from .fit import public
 from .manifest import Manifest
-from .names import BUILD_COMMAND, LOADER, PERSONAL, REBUILD, REPAIR_COMMAND, numbers
+from .names import BUILD_COMMAND, PERSONAL, REBUILD, REPAIR_COMMAND, numbers
 from .project import repair_command
 
 _MACHINES = ("x86_64", "aarch64")
@@ -24,19 +24,15 @@ def for_no_wheel(environment: Environment, matrix_could_fit: bool = True) -> str
         return "Wheels are built only for CPython with the GIL."
     if torch and not (torch.flavour.is_cpu or torch.flavour.is_cuda):
         return "Wheels are built only for torch's CPU and CUDA flavours."
-    lines = []
     if torch and deepspeed and environment.executable:
-        lines.append("To build and install one for exactly this torch and DeepSpeed:")
-        lines.append(f"  {BUILD_COMMAND} {shlex.quote(environment.executable)}")
-    axes = _axes(environment)
-    if _are_releases(environment) and matrix_could_fit:
-        if torch and deepspeed and environment.executable:
-            lines.append("To ask the index for it, where that takes requests:")
-            lines.append(f"  {LOADER} request --wait")
+        return (
+            f"To build and install one, run: {BUILD_COMMAND} {shlex.quote(environment.executable)}"
+        )
+    if _are_releases(environment) and matrix_could_fit:  # It is described, or not complete yet.
+        axes = _axes(environment)
         only = " ".join(f"--only {key}={value}" for key, value in axes.items() if value)
-        lines.append("To build one for a team's index, add these releases to the matrix and run:")
-        lines.append(f"  opfactory build --matrix {only}")
-    return "\n".join(lines) or f"With both installed, run: {BUILD_COMMAND}"
+        return f"Add these releases to the index's matrix, and run: opfactory build --matrix {only}"
+    return f"With both installed, run: {BUILD_COMMAND}"
 
 
 def released_cell(environment: Environment) -> dict[str, str] | None:
@@ -66,12 +62,10 @@ def _are_releases(environment: Environment) -> bool:
 
 def for_more(manifest: Manifest, key: str, value: str) -> str:
     """How to get a wheel that has one more of ``ops`` or ``gpu_arch``."""
-    own = f"Run: {BUILD_COMMAND} --{key.replace('_', '-')} {value}"
-    if manifest.target.is_portable:
-        return f"{own}\nOr for a team's index: add a cell with {value} to the matrix, and build it."
-    if manifest.revision == PERSONAL or manifest.target.torch_fingerprint:
-        return own
-    rebuild = REBUILD.replace(REPAIR_COMMAND, repair_command())
-    teams = f"Add {value} to `{key}` in the matrix, {rebuild}"
+    is_own = manifest.revision == PERSONAL or manifest.target.torch_fingerprint
     # In a project that locks, the next sync would undo an install.
-    return f"{own}\nOr for a team's index: {teams}" if rebuild == REBUILD else teams
+    if is_own or repair_command() in (REPAIR_COMMAND, BUILD_COMMAND):
+        return f"Run: {BUILD_COMMAND} --{key.replace('_', '-')} {value}"
+    return (
+        f"Add {value} to `{key}` in the matrix, {REBUILD.replace(REPAIR_COMMAND, repair_command())}"
+    )

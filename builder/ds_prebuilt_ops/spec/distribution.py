@@ -11,7 +11,6 @@ from .wheelfile import dist_info, write_wheel
 REQUIRES_PYTHON = ">=3.9"
 
 _PACKAGE = "ds_prebuilt_ops"
-_HOOK = f"import {_PACKAGE}; {_PACKAGE}.hook()\n"
 _ENTRY_POINTS = f"[console_scripts]\n{LOADER} = {_PACKAGE}.cli:main\n"
 
 
@@ -55,10 +54,11 @@ def write_front_wheel(folder: Path, version: str) -> Path:
 def _write_loader(folder: Path, version: str, core_metadata: bytes) -> Path:
     info = dist_info(LOADER, version)
     files = package_files()
+    module_bytes = sum(len(data) for name, data in files.items() if name.endswith(".py"))
     files[f"{info}/LICENSE"] = files[f"{_PACKAGE}/LICENSE"]
     files[f"{info}/METADATA"] = core_metadata
     files[f"{info}/entry_points.txt"] = _ENTRY_POINTS.encode()
-    files[f"{_PACKAGE}.pth"] = _HOOK.encode()
+    files[f"{_PACKAGE}.pth"] = f"import {_PACKAGE}; {_PACKAGE}.hook({module_bytes})\n".encode()
     return write_wheel(folder, LOADER, version, "py3-none-any", files)
 
 

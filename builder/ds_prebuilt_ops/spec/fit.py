@@ -29,6 +29,8 @@ class Target:
     """As ``Torch.libraries``. It is compared where torch is a private build."""
     deepspeed_builders: str | None = None
     """As ``DeepSpeed.builders``. Only a fork has it, which may differ in nothing else."""
+    torch_version: str | None = None
+    """A private torch's version in full, such as 2.10.0a0+b4e4ee8.nv25.12. It is only shown."""
 
     @property
     def flavour(self) -> Flavour:
@@ -110,12 +112,14 @@ def _torch_differences(target: Target, torch: Torch) -> list[Difference]:
     is_private = target.torch_fingerprint or torch.is_source_build
     libraries = target.torch_libraries if is_private else None
     # The finer differences follow from those above, and would only add noise to them.
-    return found or _unequal(
+    found = found or _unequal(
         ("torch's commit", _short(target.torch_git_version), _short(torch.git_version)),
         ("torch's C++ ABI", _abi(target.cxx11_abi), _abi(torch.cxx11_abi)),
         _fingerprints("torch's build", target.torch_fingerprint, torch),
         ("the hash of torch's libraries", libraries, libraries and torch.libraries),
     )
+    # A vendor's version says more than any hash.
+    return found and (_unequal(("torch", target.torch_version, torch.version)) or found)
 
 
 def _deepspeed_differences(target: Target, deepspeed: DeepSpeed) -> list[Difference]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .environment import text_of
-from .names import BINARY, LOADER, LOCKED, PORTABLE, REPAIR_COMMAND
+from .names import BINARY, BUILD_COMMAND, LOADER, LOCKED, PORTABLE, REPAIR_COMMAND
 
 SITE = Path(__file__).parents[2]
 """The folder that this package is installed in."""
@@ -52,6 +52,9 @@ def current() -> Project | None:
 
 @functools.cache
 def repair_command() -> str:
+    # A loader that came from a file, as `opfactory install` brings it, has no index to go back to.
+    if any((info / "direct_url.json").exists() for info in _dist_info()):
+        return BUILD_COMMAND
     project = current()
     return project.repair_command if project else REPAIR_COMMAND
 

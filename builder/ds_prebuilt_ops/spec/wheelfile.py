@@ -30,7 +30,9 @@ def write_wheel(
     wheel = f"Wheel-Version: 1.0\nGenerator: opfactory\nRoot-Is-Purelib: {pure}\nTag: {tag}\n"
     contents = {**files, f"{info}/WHEEL": wheel.encode()}
     contents.pop(f"{info}/RECORD", None)
-    members = sorted(contents.items(), key=lambda item: (item[0].startswith(info), item[0]))
+    # pip writes them in this order. A .pth file should not be there before what it imports.
+    names = sorted(contents, key=lambda name: (name.startswith(info), name.endswith(".pth"), name))
+    members = [(member, contents[member]) for member in names]
 
     record = io.StringIO()
     rows = csv.writer(record, lineterminator="\n")

@@ -26,6 +26,7 @@ ENTRIES = (
     "deepspeed-wheels",
     "container-pythons",
     "wheels",
+    "installed",
 )
 
 

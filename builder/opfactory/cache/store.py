@@ -58,13 +58,18 @@ class Cache:
     uses: dict[Path, in_use.Use] = field(default_factory=dict, kw_only=True, compare=False)
     """The entries that this object has handed out. No build drops one until its use ends."""
 
-    @classmethod
-    def open(cls) -> Cache:
+    @staticmethod
+    def location() -> Path:
         root = Path(os.environ.get("OPFACTORY_CACHE") or platformdirs.user_cache_dir("opfactory"))
         try:
-            cache = cls(root.expanduser().resolve(), limit=_limit())
+            return root.expanduser().resolve()
         except RuntimeError as error:  # It starts at the home of an unknown user.
             raise InputError(f"OPFACTORY_CACHE is {root}: {error} Write its full path.") from error
+
+    @classmethod
+    def open(cls) -> Cache:
+        root = cls.location()
+        cache = cls(root, limit=_limit())
         try:
             permissions.share_as(cache.folder())
             if not {path.name for path in cache.folder().iterdir()} - {"lost+found"}:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import re
+import os
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from ..cache import Cache
 from ..ds_prebuilt_ops.errors import PrebuiltOpsError
 from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import FactoryError
 from ..job import Job
+from ..system import resources
 from . import display
 
 _T = TypeVar("_T")
@@ -46,14 +48,18 @@ def report(job: Job, what: str, error: Exception) -> tuple[str, Path]:
 def explain(error: Exception) -> str:
     if "--debug" in sys.argv:
         display.say(redact("".join(traceback.format_exception(error))))
-    # Compilers, pip and shutil each say so in their own way, and some at great length.
-    if re.search(
-        "No space left on device|quota exceeded", f"{error}{getattr(error, 'output', '')}"
-    ):
-        return (
-            "the disk that holds the cache or the index is full. Free some space, as with "
-            "`opfactory cache --prune`, or move OPFACTORY_CACHE or --out. Then run this again."
+    if resources.is_disk_full(error):
+        cache = Cache.location()
+        named = getattr(error, "filename", None) or getattr(error.__cause__, "filename", None)
+        place = (
+            Path(os.fsdecode(named)).absolute() if named else resources.fullest(cache, Path.cwd())
         )
+        if place.is_relative_to(cache):
+            return (
+                f"the disk that holds the cache, {cache}, is full. Free some space, as with "
+                "`opfactory cache --prune`, or move OPFACTORY_CACHE. Then run this again."
+            )
+        return f"the disk that holds {place} is full. Free some space there, and run this again."
     if isinstance(error, FactoryError | PrebuiltOpsError | OSError):
         return redact(str(error))
     return redact(f"unexpected {type(error).__name__}: {error}. --debug shows where.")

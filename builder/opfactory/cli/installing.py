@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,7 +20,7 @@ def install(
         str | None,
         typer.Argument(
             metavar="[PYTHON]",
-            help="An environment's Python or folder. Default: the active venv or conda one.",
+            help="An environment's Python or folder. Default: the active one, or the project's.",
         ),
     ] = None,
     ops: Annotated[
@@ -29,7 +30,7 @@ def install(
         list[str] | None,
         typer.Option(
             metavar="NAME,...",
-            help="Like H100 or 8.0, or auto for all of torch's. Default: the GPUs in sight.",
+            help="Like H100 or 8.0, or auto for all. Default: the GPUs in sight.",
         ),
     ] = None,
     index_url: Annotated[
@@ -41,16 +42,46 @@ def install(
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Build the wheel, even if there is one that fits.")
     ] = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Take an exact wheel, and never the portable one.")
+    ] = False,
+    revision: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Take this revision from the index, even if yanked."),
+    ] = None,
+    wheelhouse: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also leave the wheels there, with a requirements file."),
+    ] = None,
+    deepspeed: Annotated[
+        str | None,
+        typer.Option(metavar="VERSION", help="Only fill --wheelhouse, for another machine."),
+    ] = None,
 ) -> None:
-    """Give an environment its ops: find or build the wheel that fits, and install it."""
-    python = python or personal.active_environment()
+    """Give an environment its ops, from a wheel that it finds or builds."""
+    if deepspeed and (not wheelhouse or python or index_url or exact or revision or rebuild):
+        raise InputError(
+            "--deepspeed takes the place of an environment. It needs --wheelhouse DIR, and goes "
+            "only with --ops and --gpu-arch."
+        )
+    if revision and rebuild:
+        raise InputError("--revision takes a wheel from an index. Drop --rebuild.")
     printable(index_url or "")
-    job = start_job(f"For {python}", recipes.load(), offline=False, log="install")
-    work = partial(personal.install, job, python, ops or [], gpu_arch or [], index_url, rebuild)
-    outcome = attempt(job, python, work, passing=InputError)
+    what = f"DeepSpeed {deepspeed}" if deepspeed else python or personal.active_environment()
+    job = start_job(f"For {what}", recipes.load(), offline=False, log="install")
+    wanted = (ops or [], gpu_arch or [])
+    if deepspeed and wheelhouse:
+        work = partial(personal.without_environment, job, deepspeed, *wanted, wheelhouse)
+    else:
+        work = partial(personal.install, job, what, *wanted, index_url, rebuild)
+        work = partial(work, exact=exact, revision=revision, wheelhouse=wheelhouse)
+    outcome = attempt(job, what, work, passing=InputError)
     if outcome is None:
         raise typer.Exit(1)
-    print(f"{outcome.origin}: {outcome.manifest.version}", *outcome.notes, sep="\n")
-    print(f"\n{outcome.report}", end="")
+    manifest = outcome.manifest
+    name = "the portable wheel" if manifest.target.is_portable else manifest.version
+    print(f"{outcome.origin}: {name}", *outcome.notes, sep="\n")
+    if outcome.report:
+        print(f"\n{outcome.report}", end="")
     if not outcome.is_healthy:
         raise typer.Exit(1)

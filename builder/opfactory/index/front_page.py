@@ -42,7 +42,7 @@ class Tile:
         build = f" (build {target.torch_fingerprint[:8]})" if target.torch_fingerprint else ""
         return {
             "deepspeed": self.binary.axes["deepspeed"].replace(",", ", ") + fork,
-            "torch": target.torch + build,
+            "torch": (target.torch_version or target.torch) + build,
             "cuda": target.cuda,
             "arch": target.arch,
             "python": target.python,

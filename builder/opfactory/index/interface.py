@@ -18,8 +18,8 @@ from .record import Record
 def refuse_personal(record: Record) -> None:
     if record.binary and record.binary.revision == PERSONAL:
         raise InputError(
-            f"{record.filename} has code only for the GPUs of the machine that built it, so no "
-            "index takes it. Build the whole cell with `opfactory install --gpu-arch auto`."
+            f"{record.filename} was built for one environment, so no index takes it. "
+            "`opfactory init` starts an index."
         )
 
 

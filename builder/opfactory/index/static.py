@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..ds_prebuilt_ops.resolver.rank import Candidate
-from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PERSONAL, PORTABLE
+from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PERSONAL, PORTABLE, PORTABLE_PACKAGE
 from ..errors import FactoryError, InputError, suggest
 from ..verified import Verified
 from . import front_page, pages, selector
@@ -47,8 +47,7 @@ class StaticIndex(Index):
     def filenames(self) -> list[str]:
         names = (name for name in self.store.names(PACKAGES) if name.endswith((".whl", ".tar.gz")))
         # A personal wheel that was copied in by hand is never offered.
-        personal = f".{PERSONAL}-cp3"
-        return sorted(name for name in names if not (personal in name and "+ds." in name))
+        return sorted(name for name in names if not _is_personal(name))
 
     def serves(self, project: str, version: str | None = None) -> bool:
         prefix = f"{project.replace('-', '_')}-{f'{version}-' if version else ''}"
@@ -236,6 +235,11 @@ class StaticIndex(Index):
         if data != self._gathered.data:
             self._gathered = Gathered.parse(data)
         return self._gathered.records
+
+
+def _is_personal(filename: str) -> bool:
+    is_exact = "+ds." in filename and f".{PERSONAL}-cp3" in filename
+    return is_exact or filename.startswith(f"{PORTABLE_PACKAGE}-{PERSONAL}-")
 
 
 def _constant(data: bytes, _: bytes | None) -> bytes:

@@ -57,7 +57,7 @@ class UploadIndex(Index):
 
     def ops_of(self, filename: str) -> list[str]:
         link = next(link for link in self._binaries() if link.filename == filename)
-        binary = describe(filename, self._client.read(link.url))[0].binary
+        binary = describe(filename, self._client.download(link))[0].binary
         return binary.ops if binary else []
 
     def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
@@ -117,14 +117,14 @@ class UploadIndex(Index):
 
     def _holds(self, project: str, filename: str, data: bytes) -> bool:
         link = next((link for link in self._links(project) if link.filename == filename), None)
-        if link and self._client.read(link.url) != data:
+        if link and self._client.download(link) != data:
             raise ConflictError(filename)
         return link is not None
 
     def _newest_selector(self) -> bytes | None:
         links = {link.filename: link for link in self._links(LOADER)}
         name = selector.newest(links)
-        return self._client.read(links[name].url) if name else None
+        return self._client.download(links[name]) if name else None
 
     def _candidates(self, known: list[Candidate]) -> Iterator[Candidate]:
         by_name = {str(candidate): candidate for candidate in known}

@@ -2,6 +2,7 @@
 
 from .estimate import estimate
 from .expand import Plan, check_named_ops, expand, lone_cell, settle
+from .portable import lone_cell as lone_portable_cell
 from .portable import ops_of as portable_ops_of
 from .reader import Matrix, read
 from .sample import sample
@@ -14,6 +15,7 @@ __all__ = [
     "estimate",
     "expand",
     "lone_cell",
+    "lone_portable_cell",
     "portable_ops_of",
     "read",
     "sample",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -96,17 +95,10 @@ def lone_cell(
     recipes: Recipes,
 ) -> Cell:
     """Make a cell for a stack that exists, whether or not the recipes know its torch."""
-    words = [word for text in ops for word in re.split(r"[\s,;]+", text) if word] or ["training"]
-    architectures = [word for text in gpu_arch for word in spelling.words("gpu_arch", text)]
     release = recipes.torch_releases.get(axes["torch"])
     torchs = release.flavours(axes["arch"]).cuda.get(axes["cuda"], []) if release else []
     try:
-        settings = {
-            "gpu_arch": [spelling.gpu_arch(name, recipes) for name in architectures],
-            # An op that the recipes lack may be a fork's own. Its builders will tell.
-            "ops": [spelling.op(word, recipes) or word for word in words],
-            "revision": revision,
-        }
+        settings = spelling.settings(gpu_arch, ops, revision, recipes)
         return _fill(axes, settings, torchs, recipes)[0]
     except (ValueError, _NoCellError) as error:
         raise InputError(f"cannot build for this environment: {error}") from error

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from ..cell import Cell, Release, Releases
+from ..cell import Cell, Release, Releases, host_arch
 from ..ds_prebuilt_ops.spec.flavour import CPU
-from ..ds_prebuilt_ops.spec.names import ANY, numbers
+from ..ds_prebuilt_ops.spec.names import ANY, PERSONAL, numbers
 from ..recipes import Recipes, matches
 from ..recipes.yamlfile import Place
-from . import gpus
+from . import gpus, spelling
 from .combinations import Combination
 
 NOT_PORTABLE = "only exact wheels have it"
@@ -48,9 +49,30 @@ def cells(combinations: Sequence[Combination], place: Place, recipes: Recipes) -
                     f"in `{key}`. Give them the same."
                 )
     try:
-        return [cell(parts, recipes) for parts in machines.values()]
+        return [_cell(parts, recipes) for parts in machines.values()]
     except ValueError as error:
         raise place.error(f"{error}. Change `cuda` or `gpu_arch`.") from None
+
+
+def lone_cell(
+    release: str, gpu_arch: Sequence[str], ops: Sequence[str], for_gpu: bool, recipes: Recipes
+) -> Cell | None:
+    """Make the cell for one environment. There is none if one of its ops needs an exact wheel."""
+    axes = {"deepspeed": Release(release), "python": ANY, "torch": ANY, "arch": host_arch()}
+    axes["cuda"] = recipes.portable.cuda if for_gpu else CPU
+    if why_not(axes, recipes):
+        return None
+    try:
+        settings = spelling.settings(gpu_arch or ["auto"], ops, PERSONAL, recipes)
+        cell = _cell([Combination(axes, settings)], recipes)
+    except ValueError:
+        return None
+    offered = ops_of(release, cell.ops, recipes, cell.cuda)
+    usable = {*offered.get("cpu", ()), *(offered.get("cuda", ()) if for_gpu else ())}
+    if NOT_PORTABLE in dict(cell.omitted).values() or not usable.issuperset(cell.named_ops):
+        return None
+    needs_toolkit = offered != ops_of(release, cell.ops, recipes)
+    return cell if needs_toolkit else replace(cell, cuda=CPU, gpu_arch=())
 
 
 def ops_of(
@@ -84,7 +106,7 @@ def _every_gpu(cuda: str, recipes: Recipes) -> list[str]:
     return list(lowest.values())
 
 
-def cell(parts: list[Combination], recipes: Recipes) -> Cell:
+def _cell(parts: list[Combination], recipes: Recipes) -> Cell:
     """Raises ValueError if its toolkit can compile for none of its GPUs."""
     axes, settings = parts[0].axes, parts[0].settings
     releases = sorted({part.axes["deepspeed"].version for part in parts}, key=numbers)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -111,7 +113,8 @@ def gpu_arch(text: str, recipes: Recipes) -> str:
     gpus = {name: found for found, names in recipes.gpus.gpus.items() for name in names}
     name, plus, ptx = word.partition("+")
     word = {key.lower().replace(" ", ""): gpus[key] for key in gpus}.get(name, name) + plus + ptx
-    match = re.fullmatch(r"(sm|compute)?[_-]?(\d{1,2})\.?(\d)(a?)(\+ptx)?", word)
+    # Code for a family, such as sm_100f, runs on the same GPUs as that for plain 10.0.
+    match = re.fullmatch(r"(sm|compute)?[_-]?(\d{1,2})\.?(\d)(?:(a)|f)?(\+ptx)?", word)
     capability = f"{match[2]}.{match[3]}" if match else word.removeprefix("sm_")
     if match is None or capability not in recipes.gpu_architectures:
         # The nearest name would be another GPU, and building for that one helps nobody.
@@ -127,7 +130,20 @@ def gpu_arch(text: str, recipes: Recipes) -> str:
         raise ValueError(
             f"there is no {capability}a: the suffix exists from 9.0 on. Write {capability}."
         )
-    return capability + match[4] + ("+PTX" if match[5] or match[1] == "compute" else "")
+    return capability + (match[4] or "") + ("+PTX" if match[5] or match[1] == "compute" else "")
+
+
+def settings(
+    gpus: Sequence[str], ops: Sequence[str], revision: int, recipes: Recipes
+) -> dict[str, Any]:
+    """Read a cell's settings as a command line gives them."""
+    names = [word for text in ops for word in re.split(r"[\s,;]+", text) if word] or ["training"]
+    return {
+        "gpu_arch": [gpu_arch(word, recipes) for text in gpus for word in words("gpu_arch", text)],
+        # An op that the recipes lack may be a fork's own. Its builders will tell.
+        "ops": [op(name, recipes) or name for name in names],
+        "revision": revision,
+    }
 
 
 def op(text: str, recipes: Recipes) -> str | None:

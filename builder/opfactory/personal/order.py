@@ -1,4 +1,4 @@
-"""The cell that an environment needs, and whether an existing wheel will do for it."""
+"""The exact cell that an environment needs, and whether an existing wheel will do for it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,6 @@ class Order:
     """What even the team's own wheel must have."""
 
     def suits(self, manifest: Manifest, ops: Sequence[str]) -> bool:
-        gpus = [gpu.Gpu("", (numbers(name)[0], numbers(name)[1])) for name in self.gpu_arch]
         here = self.found.environment
         return (
             not sources.wheel_differences(manifest, here)
@@ -38,8 +37,8 @@ class Order:
             and not sources.refused_ops(manifest, here.deepspeed)
             and not sources.has_other_builders(manifest, here.deepspeed)
             and not self.lacking(manifest, ops)
-            and all(gpu.has_machine_code(manifest.gpu_arch, one, self.cell.cuda) for one in gpus)
-            and (bool(gpus) or manifest.revision != PERSONAL)
+            and has_code_for(manifest, self.gpu_arch)
+            and (bool(self.gpu_arch) or manifest.revision != PERSONAL)
         )
 
     def _was_built_against_this_torch(self, manifest: Manifest) -> bool:
@@ -71,10 +70,16 @@ class Order:
         return changes.between(manifest.inputs, now)
 
 
+def has_code_for(manifest: Manifest, gpu_arch: Sequence[str]) -> bool:
+    gpus = (gpu.Gpu("", (numbers(name)[0], numbers(name)[1])) for name in gpu_arch)
+    return all(gpu.has_machine_code(manifest.gpu_arch, one, manifest.target.cuda) for one in gpus)
+
+
 def order_for(
     job: Job, found: Existing, present: Manifest | None, ops: Sequence[str], gpu_arch: Sequence[str]
 ) -> Order:
     """The ops and GPU architectures of a ``present`` wheel are kept, if it is for this stack."""
+    existing.check_exact(found, job.recipes, str(found.executable))
     kept_ops, gpu_arch = [], list(gpu_arch or {device.arch for device in gpu.candidates()})
     if present and not sources.wheel_differences(present, found.environment):
         kept_ops, gpu_arch = [op.name for op in present.ops], gpu_arch + present.gpu_arch

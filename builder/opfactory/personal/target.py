@@ -1,8 +1,10 @@
-"""The environment that is installed into. Only the loader and the binary wheel change there."""
+"""The environment that is installed into. Only the loader and the binary wheels change there."""
 
 from __future__ import annotations
 
 import os
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..cache import permissions
@@ -11,34 +13,37 @@ from ..ds_prebuilt_ops.errors import PrebuiltOpsError
 from ..ds_prebuilt_ops.loading.installed import InstalledWheel
 from ..ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from ..ds_prebuilt_ops.spec.manifest import Manifest
-from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH, numbers
-from ..errors import InputError
+from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE, numbers
+from ..errors import FactoryError, InputError
 from ..existing import Existing
 from ..job import Job
 from ..provision import pip
+from ..system import resources
 from ..system.process import CommandError
 
-
-def active_environment() -> str:
-    """With a venv and a conda environment both active, take the one that is first on PATH."""
-    named = [os.environ[name] for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
-    if not named:
-        raise InputError(
-            "no virtual or conda environment is active. Activate one, or name its folder or its "
-            "Python, as in: opfactory install .venv"
-        )
-    on_path = (str(Path(folder).parent) for folder in os.get_exec_path())
-    return next((prefix for prefix in on_path if prefix in named), named[0])
+_LOADER_PACKAGE = "ds_prebuilt_ops"
 
 
-def installed_wheel(found: Existing) -> InstalledWheel | None:
-    if found.binary is None:
+def installed_wheel(found: Existing, portable: bool = False) -> InstalledWheel | None:
+    folder = found.portable if portable else found.binary
+    if folder is None:
         return None
-    root = found.binary.parent
     try:
-        return InstalledWheel(root, Manifest.loads((root / MANIFEST_PATH).read_bytes()))
+        return InstalledWheel(
+            folder.parent, Manifest.loads((folder / "manifest.json").read_bytes())
+        )
     except (OSError, PrebuiltOpsError):
         return None
+
+
+def is_intact(wheel: InstalledWheel) -> bool:
+    return _is_recorded(wheel.root, wheel.manifest.target.package) and not wheel.damaged_files()
+
+
+def needs_loader(found: Existing) -> bool:
+    """Unless one at least as new is there, whole."""
+    is_recorded = any(_is_recorded(folder, _LOADER_PACKAGE) for folder in found.paths)
+    return not is_recorded or numbers(found.loader_version or "") < numbers(loader_version)
 
 
 def check_installable(job: Job, found: Existing) -> None:
@@ -46,39 +51,66 @@ def check_installable(job: Job, found: Existing) -> None:
     fix = "Use an environment of your own, or `opfactory build --for-env` to get only the wheel."
     if not found.is_writable:
         raise InputError(f"you cannot write to {found.prefix}. {fix}")
+    _remove_remnants(found)
     with job.cache.scratch() as scratch:
         try:
-            _pip_install(job, found, "--dry-run", write_loader_wheel(scratch, loader_version))
+            _install(job, found, "--dry-run", write_loader_wheel(scratch, loader_version))
         except CommandError as error:
             raise InputError(f"pip will not install into {found.prefix}. {fix} {error}") from error
 
 
-def install(job: Job, found: Existing, binary: Path | None) -> None:
-    """Install a binary wheel, and the loader unless one at least as new is there."""
-    with job.cache.scratch() as scratch:
-        wheels = [binary] if binary else []
-        if numbers(found.loader_version or "") < numbers(loader_version):
-            wheels.append(write_loader_wheel(scratch, loader_version))
-        if wheels:
-            job.progress(f"installing into {found.prefix}")
-            _pip_install(job, found, *wheels)
+def install(job: Job, found: Existing, wheels: Sequence[Path]) -> None:
+    job.progress(f"installing into {found.prefix}")
+    try:
+        _install(job, found, *wheels)
+    except CommandError as error:
+        site = found.site or found.prefix
+        if resources.is_disk_full(error) and resources.fullest(site, job.cache.root) == site:
+            raise FactoryError(
+                f"the disk that holds {site} is full. Free some space there, and run this again."
+            ) from error
+        raise
+
+
+def uninstall(job: Job, found: Existing, distribution: str) -> None:
+    pip.run(job, "pip uninstall", ["uninstall", "--yes", distribution], python=found.executable)
 
 
 def doctor(job: Job, found: Existing) -> tuple[bool, str]:
     """Return whether it found no problem, and what it printed."""
     with job.cache.scratch() as scratch:
-        command = [str(found.executable), "-m", "ds_prebuilt_ops", "doctor"]
+        command = [str(found.executable), "-m", _LOADER_PACKAGE, "doctor"]
         try:
             return True, job.log.run("doctor", command, env=os.environ, cwd=scratch)
         except CommandError as error:
             return False, error.output
 
 
-def _pip_install(job: Job, found: Existing, *arguments: str | Path) -> None:
+def _is_recorded(site: Path, package: str) -> bool:
+    """An installer's last step is to write RECORD again, with its own file INSTALLER listed."""
+    records = site.glob(f"{package}-*.dist-info/RECORD")
+    return any(b"-info/INSTALLER," in path.read_bytes() for path in records)
+
+
+def _remove_remnants(found: Existing) -> None:
+    """pip refuses to replace what it has only half installed, and never clears that away."""
+    site = found.site
+    assert site
+    for package in (_LOADER_PACKAGE, BINARY_PACKAGE, PORTABLE_PACKAGE):
+        # While pip replaces a package, the old one has a name that starts with a tilde.
+        patterns = [f"~?{package[2:]}", f"~?{package[2:]}-*.dist-info"]
+        if not _is_recorded(site, package):
+            patterns += [package, f"{package}-*.dist-info", f"{package}.libs", f"{package}.pth"]
+        for path in (path for pattern in patterns for path in site.glob(pattern)):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+def _install(job: Job, found: Existing, *arguments: str | Path) -> None:
     """With the factory's pip, since an environment that uv or conda made may have none."""
-    flags = ["--no-index", "--no-deps", "--force-reinstall"]
-    # A constraint that pins an earlier wheel must not refuse the one that was asked for.
-    variables = {"PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_HASHES": "0"}
-    command = ["install", *flags, *arguments]
+    command = ["install", "--no-index", "--no-deps", "--force-reinstall", *arguments]
+    variables = {"PIP_REQUIRE_HASHES": "0"}
     with permissions.as_the_user_set_them():
         pip.run(job, "pip install", command, python=found.executable, variables=variables)

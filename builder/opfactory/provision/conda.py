@@ -12,7 +12,7 @@ from ..cache import digest, in_use
 from ..cache.lockfile import Pin
 from ..cache.pruning import CONDA
 from ..cell import host_arch
-from ..errors import FactoryError
+from ..errors import FactoryError, NoNetworkError
 from ..job import Job
 from . import pinned
 from .pinned import Download
@@ -36,7 +36,8 @@ def install(job: Job, label: str, specs: Sequence[str], arch: str | None = None)
         except pinned.MismatchError:
             raise
         except Exception as error:  # rattler's errors have no common base.
-            raise FactoryError(
+            is_down = "error sending request" in str(error)
+            raise (NoNetworkError if is_down else FactoryError)(
                 f"cannot install {label} ({', '.join(specs)}) for {subdir} from conda-forge:\n"
                 f"  {error}\nCheck the network, and the versions in recipes/."
             ) from error

@@ -21,7 +21,7 @@ from ..cell import Cell, Installed, InstalledTorch, Release, host_arch
 from ..ds_prebuilt_ops.spec import environment
 from ..ds_prebuilt_ops.spec.environment import INFERENCE_SOURCES
 from ..ds_prebuilt_ops.spec.fit import public
-from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE
+from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE
 from ..errors import InputError
 from ..existing import Existing
 from ..job import Job
@@ -55,17 +55,11 @@ def inspect(job: Job, command: str, label: str) -> Existing:
     for name in ("torch", "deepspeed"):
         if answer[name] is None:
             raise InputError(f"{label}: {name} is not installed there. Install it first.")
-    if answer["implementation"] != "cpython" or answer["python"] not in job.recipes.pythons:
-        raise InputError(
-            f"{label}: the factory builds only for CPython {', '.join(job.recipes.pythons)}."
-        )
+    if answer["implementation"] != "cpython":
+        raise InputError(f"{label}: the factory builds only for CPython.")
     torch = environment.read_torch(Path(answer["torch"]))
-    if not torch.flavour.is_cpu and torch.cuda not in job.recipes.toolchain.cuda:
-        raise InputError(
-            f"{label}: its torch is for {torch.cuda}, which is not among "
-            "the CUDA versions in recipes/toolchain.yaml."
-        )
     for_user = Path(answer["torch"]).is_relative_to(answer["user_site"])
+    is_writable = os.access(answer["site"], os.W_OK)
     files = torch_files.hashes(Path(answer["torch"]))
     is_released = torch.is_release and torch_files.are_as_installed(Path(answer["torch"]), files)
     return Existing(
@@ -79,10 +73,25 @@ def inspect(job: Job, command: str, label: str) -> Existing:
         paths=[Path(path) for path in answer["paths"]],
         libraries=[Path(path) for path in answer["libraries"]],
         prefix=Path(answer["prefix"]),
-        is_writable=for_user or os.access(answer["site"], os.W_OK),
+        is_writable=for_user or is_writable,
         loader_version=answer["loader"],
         binary=answer[BINARY_PACKAGE] and Path(answer[BINARY_PACKAGE]),
+        portable=answer[PORTABLE_PACKAGE] and Path(answer[PORTABLE_PACKAGE]),
+        site=Path(answer["site" if is_writable else "user_site"]),
     )
+
+
+def check_exact(found: Existing, recipes: Recipes, label: str) -> None:
+    """Refuse a stack for which no exact wheel can be built."""
+    if found.python not in recipes.pythons:
+        raise InputError(
+            f"{label}: the factory builds only for CPython {', '.join(recipes.pythons)}."
+        )
+    if not found.torch.flavour.is_cpu and found.torch.cuda not in recipes.toolchain.cuda:
+        raise InputError(
+            f"{label}: its torch is for {found.torch.cuda}, which is not among "
+            "the CUDA versions in recipes/toolchain.yaml."
+        )
 
 
 def axes(found: Existing) -> dict[str, Any]:
@@ -108,6 +117,7 @@ def recipes_for(recipes: Recipes, found: Existing) -> Recipes:
 def own_cell(job: Job, python: str, ops: Sequence[str], revision: int) -> Cell:
     """Return a cell whose wheel fits only the torch and DeepSpeed that this Python has."""
     found = inspect(job, python, f"--for-env {python}")
+    check_exact(found, job.recipes, f"--for-env {python}")
     cell = matrix.lone_cell(axes(found), found.gpu_arch, ops, revision, job.recipes)
     return with_origins(job, cell, found, only_there=True)
 
@@ -117,7 +127,7 @@ def with_origins(job: Job, cell: Cell, found: Existing, only_there: bool) -> Cel
 
     Where one is an unchanged release, the wheel fits every copy of that, unless ``only_there``.
     """
-    if only_there or not _has_released_deepspeed(job, found):
+    if only_there or not has_released_deepspeed(job, found):
         cell = replace(cell, deepspeed=Installed(public(found.deepspeed.version)))
     is_private = only_there or not found.has_released_torch
     return replace(cell, torch_origin=InstalledTorch(found, is_private))
@@ -142,12 +152,26 @@ def stack(job: Job, origin: InstalledTorch, source: Source) -> Stack:
         libraries=libraries,
         source=source,
         paths=[*found.paths, deepspeed.setuptools(job, public(found.torch.version))],
-        variables={key: os.environ[key] for key in ("LD_LIBRARY_PATH",) if key in os.environ},
+        variables=_for_torch(),
         origin=origin,
     )
 
 
-def _has_released_deepspeed(job: Job, found: Existing) -> bool:
+def to_run_in(found: Existing) -> Stack:
+    """Enough of a stack to verify a portable wheel on. Nothing is compiled against it."""
+    torch, package = found.torch.folder, found.deepspeed.folder
+    assert torch
+    assert package
+    source = Source(package, public(found.deepspeed.version), "", is_release=False)
+    origin = InstalledTorch(found, is_private=False)
+    return Stack(found.executable, torch, torch, {}, source, found.paths, _for_torch(), origin)
+
+
+def _for_torch() -> dict[str, str]:
+    return {key: os.environ[key] for key in ("LD_LIBRARY_PATH",) if key in os.environ}
+
+
+def has_released_deepspeed(job: Job, found: Existing) -> bool:
     """Whether its op sources, and the builders that choose their flags, are a release's."""
     version, here = public(found.deepspeed.version), found.deepspeed
     try:

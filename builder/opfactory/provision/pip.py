@@ -21,7 +21,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from ..cache import file_sha256
 from ..cache.lockfile import Pin
 from ..ds_prebuilt_ops.spec.urls import redact
-from ..errors import FactoryError
+from ..errors import FactoryError, NoNetworkError
 from ..job import Job
 from ..system.process import Command, CommandError
 from . import pinned
@@ -30,6 +30,9 @@ from . import pinned
 _WITHHELD = ("DS_", "PYTHONPATH", "PYTHONHOME", "PIP_PYTHON")
 _FIXED = {
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    # The user's constraints are for the user's environment. A vendor's image pins its torch so.
+    "PIP_BUILD_CONSTRAINT": os.devnull,
+    "PIP_CONSTRAINT": os.devnull,
     "PIP_NO_INPUT": "1",
     "PIP_PROGRESS_BAR": "off",
     "PIP_REQUIRE_VIRTUALENV": "0",
@@ -40,6 +43,10 @@ _DAMAGED = r"is invalid\b|BadZipFile|IncompleteRead|incomplete.download|ReadErro
 _REFUSED = (
     r"\b(?P<status>40[13]|429|5\d\d) (Client|Server) Error"
     r"|too many (?P<repeated>\d+) error responses"
+)
+_UNREACHABLE = (
+    r"Could not fetch URL (\S+): (?:connection error|timed out).*"
+    r"(?:NewConnectionError|NameResolutionError|ConnectTimeoutError|ProxyError|timed out)"
 )
 
 
@@ -118,6 +125,10 @@ def _diagnose(error: CommandError, log: str, is_pinned: bool) -> tuple[Exception
     if changed or re.search(_DAMAGED, error.output):
         return FactoryError(f"a download is cut short or damaged. Check the index. {error}"), True
     refusal = re.search(_REFUSED, log + error.output)
+    # With an index that did answer, the one that did not may have nothing to do with it.
+    if (down := re.search(_UNREACHABLE, log)) and not (refusal or "Fetched page http" in log):
+        text = f"there is no network: pip cannot reach {redact(down[1])}"
+        return NoNetworkError(f"{text}. Check the connection, and any proxy."), False
     if refusal is None:
         # With --log, what a package's setup.py prints goes only there.
         raised = re.findall(r"(?m)^\S+ +(\w+Error: .*)", log)

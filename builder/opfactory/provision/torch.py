@@ -13,7 +13,7 @@ from ..ds_prebuilt_ops.spec.environment import read_torch, torch_architectures
 from ..ds_prebuilt_ops.spec.fit import public
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.names import flavour, numbers
-from ..errors import FactoryError
+from ..errors import FactoryError, NoNetworkError
 from ..job import Job
 from ..recipes import Recipes, matches
 from ..system.process import Command, CommandError
@@ -135,10 +135,12 @@ def _download(
         options: Command = ["--no-deps", "--only-binary=:all:", *source]
         try:
             pip.download(job, folder, [requirement], pin, options, python=python)
-        except (CommandError, pip.IndexRefusedError) as error:
+        except (CommandError, NoNetworkError, pip.IndexRefusedError) as error:
             errors.append(error)
         else:
             return next(folder.glob("torch-*.whl"))
+    if all(isinstance(error, NoNetworkError) for error in errors):
+        raise errors[0]
     elsewhere = f" or at {source[-1]}" if source else ""
     raise FactoryError(
         f"found no {requirement} for {python.name}, through pip's settings{elsewhere}.\n"

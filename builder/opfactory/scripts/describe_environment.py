@@ -17,6 +17,12 @@ import sysconfig
 
 def main(output: str) -> None:
     del sys.path[0]  # This script's folder.
+    # The start-up hook has imported the loader, if it is installed. It may be only half there.
+    loader = sys.modules.get("ds_prebuilt_ops")
+    sys.meta_path[:] = [
+        finder for finder in sys.meta_path if finder.__module__ != "ds_prebuilt_ops"
+    ]
+    is_whole = getattr(loader, "is_hooked", bool)() and getattr(loader, "is_whole", bool)()
     answer: dict[str, object] = {
         "python": "{}.{}".format(*sys.version_info) + sys.abiflags,
         "implementation": sys.implementation.name,
@@ -25,10 +31,9 @@ def main(output: str) -> None:
         "prefix": sys.prefix,
         "site": sysconfig.get_path("purelib"),
         "user_site": site.getusersitepackages(),
-        # Its start-up hook has imported it, if it is installed and works.
-        "loader": getattr(sys.modules.get("ds_prebuilt_ops"), "__version__", None),
+        "loader": getattr(loader, "__version__", None) if is_whole else None,
     }
-    for name in ("torch", "deepspeed", "ds_prebuilt_ops_bin"):
+    for name in ("torch", "deepspeed", "ds_prebuilt_ops_bin", "ds_prebuilt_ops_portable"):
         spec = importlib.util.find_spec(name)
         answer[name] = os.path.dirname(spec.origin) if spec and spec.origin else None
     if answer["torch"]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -48,3 +50,18 @@ def _text(path: Path) -> str:
         return path.read_text()
     except OSError:
         return ""
+
+
+def is_disk_full(error: Exception) -> bool:
+    """Compilers, pip and shutil each say so in their own way, and some at great length."""
+    text = f"{error}{getattr(error, 'output', '')}"
+    return bool(re.search("No space left on device|quota exceeded", text))
+
+
+def fullest(*paths: Path) -> Path:
+    """Return the path on whose disk the least is free. It need not exist."""
+
+    def free(path: Path) -> int:
+        return shutil.disk_usage(next(filter(Path.exists, (path, *path.absolute().parents)))).free
+
+    return min(paths, key=free)

@@ -76,6 +76,8 @@ def on_older_cpus(job: Job, wheel: OpenWheel, stack: Stack, native: list[Outcome
     The factory's own stack has only Python and torch here. So the result cannot depend on
     DeepSpeed, and it holds for each release whose ops compile to the same bytes.
     """
+    if not job.emulates:
+        return []
     arch = wheel.manifest.target.arch
     qemu = find_qemu(arch)
     if qemu is None:

@@ -36,7 +36,7 @@ def verify(
     here = [execution.all_that_runs(wheel, with_sources=True), sorted(map(astuple, every))]
     for stack in stacks[:-1]:
         release = stack.source.version
-        facts = [here, stack.identity, stack.source.sha256]
+        facts: list[object] = [here, stack.identity, stack.source.sha256]
         found = _once(job, wheel, stack, f"with DeepSpeed {release}", facts)
         wheel.reject(_problems(wheel, release, found))
         every += found
