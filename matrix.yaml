@@ -22,12 +22,12 @@ profiles:
     arch: current
     ops: [cpu_adam, shm_comm]
 
-  # One wheel for each machine type, with the CPU ops of every release. docs/portable.md describes it.
+  # One wheel for each machine type, with the training ops of every release, for any torch and Python.
   portable:
     deepspeed: ">=0.15"
     python: any
     torch: any
-    cuda: cpu
+    cuda: 12.8
 
   # Each torch as `pip install torch` gives it, for one GPU architecture. For use with --sample.
   pypi:

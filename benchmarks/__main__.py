@@ -2,7 +2,7 @@
 
     python -m benchmarks [SUITE...]
 
-With no name it runs all, which takes an hour on 2 cores. Keep the machine idle.
+With no name it runs all, which takes hours on 2 cores. Keep the machine idle.
 Downloads come from the factory's cache. Exits 1 on a miss.
 """
 
@@ -13,13 +13,15 @@ import os
 import platform
 import sys
 
-from . import cost, factory, training
+from . import cost, factory, install, portable, training
 from .bench import Bench
 
 SUITES = {
     "cpu": cost.cold_cpu,
     "every-gpu": cost.every_gpu,
     "idle": factory.idle,
+    "install": install.measure,
+    "portable": portable.measure,
     "training": training.measure,
 }
 

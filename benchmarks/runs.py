@@ -51,15 +51,15 @@ class Factory:
         paths = {"PYTHONPATH": os.pathsep.join(map(str, stack.paths)), "DS_ACCELERATOR": "cpu"}
         command = [str(stack.python), "-c", "import deepspeed"]
         self.bench.job.log.run("compiling bytecode", command, env=os.environ | paths)
-        self._run("fetch", matrix, OPFACTORY_CACHE=str(self.bench.job.cache.root))
-        return cpu_seconds(lambda: self._run("build", matrix, "--offline"))[1]
+        options = ["--backend=host", f"--matrix={matrix}"]
+        self.run("fetch", *options, OPFACTORY_CACHE=str(self.bench.job.cache.root))
+        return cpu_seconds(lambda: self.run("build", *options, "--offline"))[1]
 
-    def _run(self, verb: str, matrix: Path, *options: str, **more: str) -> None:
-        command = [sys.executable, "-m", "opfactory", verb, "--backend=host", f"--matrix={matrix}"]
+    def run(self, *arguments: str, **more: str) -> None:
         variables = {"PYTHONPATH": str(_REPOSITORY / "builder"), "PYTHONDONTWRITEBYTECODE": ""}
         variables["OPFACTORY_CACHE"] = str(self.folder / "cache")
         subprocess.run(
-            [*command, *options],
+            [sys.executable, "-m", "opfactory", *arguments],
             env=os.environ | variables | more,
             cwd=self.folder,
             stdout=sys.stderr,

@@ -1,4 +1,4 @@
-# Builds and publishes the cells that the index lacks. docs/automation.md lists its settings.
+# Builds and publishes the cells that the index lacks. docs/operate/automation.md lists its settings.
 name: Release
 
 on:
@@ -15,113 +15,51 @@ on:
 
 permissions: {}
 
-# A second run waits, and so plans against what the first has published.
+# A second run of the same work waits, and so plans against what the first has published.
+# GitHub cancels a waiting run for a later one in its group, so other work has another group.
 concurrency:
-  group: release
-
-defaults:
-  run:
-    shell: bash
-
-env:
-  PROFILE: ${{ inputs.profile }}
+  group: release-${{ github.ref }}-${{ github.event_name }}-${{ inputs.profile }}-${{ inputs.only }}
 
 jobs:
-  plan:
-    runs-on: ${{ vars.RUNNER_X86_64 || 'ubuntu-24.04' }}
-    timeout-minutes: 15
-    permissions:
-      contents: read
-    outputs:
-      matrix: ${{ steps.plan.outputs.matrix }}
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.11"
-      - run: pip install '.[s3]'
-      - name: Plan
-        id: plan
-        env:
-          ONLY: ${{ inputs.only }}
-          INDEX: ${{ vars.INDEX }}
-          INDEX_URL: ${{ secrets.INDEX_URL || vars.INDEX_URL }}
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_DEFAULT_REGION: ${{ vars.AWS_DEFAULT_REGION || 'us-east-1' }}
-          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
-        run: |
-          : "${INDEX:?Set the repository variable INDEX to where wheels are published.}"
-          [ -n "$AWS_ENDPOINT_URL" ] || unset AWS_ENDPOINT_URL
-          read -ra only <<<"$ONLY"
-          matrix=$(opfactory plan --matrix --format github ${PROFILE:+"--profile=$PROFILE"} \
-            "${only[@]/#/--only=}" --skip-published "${INDEX_URL:-$INDEX}")
-          echo "matrix=$matrix" >>"$GITHUB_OUTPUT"
-
-  build:
-    name: ${{ matrix.name }}
-    needs: plan
-    # GitHub fails a job whose matrix is empty, as it is when the index has every cell.
-    if: fromJSON(needs.plan.outputs.matrix).include[0].name
-    strategy:
-      fail-fast: false
-      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
-    runs-on: >-
-      ${{ matrix.arch == 'aarch64' && (vars.RUNNER_AARCH64 || 'ubuntu-24.04-arm')
-      || vars.RUNNER_X86_64 || 'ubuntu-24.04' }}
-    timeout-minutes: 360
+  cells:
+    uses: ./.github/workflows/cells.yml
+    with:
+      profile: ${{ inputs.profile }}
+      only: ${{ inputs.only }}
+    secrets: inherit
     permissions:
       contents: read
       id-token: write
       attestations: write
+
+  portable:
+    if: github.event_name == 'release'
+    uses: ./.github/workflows/cells.yml
+    with:
+      profile: portable
+    secrets: inherit
+    permissions:
+      contents: read
+      id-token: write
+      attestations: write
+
+  attach:
+    needs: portable
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    permissions:
+      contents: write
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v7
         with:
-          persist-credentials: false
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.11"
-      - name: Make room for torch and the toolchains
-        if: runner.environment == 'github-hosted'
-        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-      - run: pip install '.[s3]'
-      - name: Build
-        # Ends before the job must, which leaves time to publish the cells that are done.
-        timeout-minutes: 330
+          pattern: portable-*
+          merge-multiple: true
+          path: wheels
+      - name: Attach the portable wheels
+        # There are none if the index had that revision already.
+        if: hashFiles('wheels/*.whl') != ''
         env:
-          SELECTIONS: ${{ matrix.selections }}
-          OPFACTORY_CACHE: ${{ runner.temp }}/opfactory
-        run: >-
-          xargs -L 1 opfactory build --matrix --out dist ${PROFILE:+"--profile=$PROFILE"}
-          <<<"$SELECTIONS"
-      - name: Attest provenance
-        id: attest
-        # Also after a failed cell: dist holds only verified wheels.
-        if: ${{ !cancelled() && hashFiles('dist/packages/*manylinux*.whl') != '' }}
-        uses: actions/attest-build-provenance@v3
-        with:
-          subject-path: dist/packages/ds_prebuilt_ops*.whl
-      - name: Publish
-        if: ${{ !cancelled() && steps.attest.outcome == 'success' }}
-        env:
-          INDEX: ${{ vars.INDEX }}
-          INDEX_URL: ${{ secrets.INDEX_URL || vars.INDEX_URL }}
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_DEFAULT_REGION: ${{ vars.AWS_DEFAULT_REGION || 'us-east-1' }}
-          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
-          TWINE_USERNAME: ${{ secrets.TWINE_USERNAME }}
-          TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD }}
-          OPFACTORY_CACHE: ${{ runner.temp }}/opfactory
-        run: |
-          [ -n "$AWS_ENDPOINT_URL" ] || unset AWS_ENDPOINT_URL
-          opfactory publish dist/packages/*.whl --to "$INDEX" ${INDEX_URL:+"--index-url=$INDEX_URL"}
-      - name: Keep the logs
-        if: failure()
-        uses: actions/upload-artifact@v7
-        with:
-          name: logs-${{ strategy.job-index }}-${{ github.run_attempt }}
-          path: ${{ runner.temp }}/opfactory/logs
-          retention-days: 14
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+          TAG: ${{ github.event.release.tag_name }}
+        run: gh release upload "$TAG" wheels/*.whl

@@ -14,9 +14,9 @@ concurrency:
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 
 jobs:
-  test:
+  quick:
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
         with:
@@ -24,7 +24,12 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - name: Make room for torch and the toolchains
-        if: runner.environment == 'github-hosted'
-        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-      - run: bash .ci/run
+          cache: pip
+      - name: Lint, and run the tests that need no real torch
+        run: bash .ci/run -m "not real and not slow"
+
+  real:
+    needs: quick
+    uses: ./.github/workflows/real.yml
+    with:
+      tests: real and not slow

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = parsers()[""].parse_args(argv)
     try:
         return int(arguments.run(arguments))
     except KeyboardInterrupt:
@@ -42,7 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return getattr(error, "exit_status", 1)
 
 
-def _parser() -> argparse.ArgumentParser:
+def parsers() -> dict[str, argparse.ArgumentParser]:
+    """Return the whole program's, under no name, and each command's."""
     debug = argparse.ArgumentParser(add_help=False)
     debug.add_argument(
         "--debug", action="store_true", default=argparse.SUPPRESS, help="show tracebacks"
@@ -98,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     other = made["resolve"].add_argument_group("describe another environment")
     for name, example in described.FLAGS.items():
         other.add_argument(f"--{name}", metavar="VALUE", help=f"like {example}")
-    return parser
+    return {"": parser, **made}
 
 
 def _doctor(arguments: argparse.Namespace) -> int:

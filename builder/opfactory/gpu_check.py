@@ -2,37 +2,56 @@
 
 from __future__ import annotations
 
+import os
 import shutil
+import sys
 import zipapp
+from dataclasses import replace
 from pathlib import Path
 
 from .cell import Release
 from .ds_prebuilt_ops import __version__ as loader_version
 from .ds_prebuilt_ops.spec.distribution import write_loader_wheel
-from .errors import InputError
+from .ds_prebuilt_ops.spec.fit import Target
+from .ds_prebuilt_ops.spec.manifest import Manifest
+from .ds_prebuilt_ops.spec.names import numbers
+from .errors import InputError, suggest
 from .job import Job
-from .provision import deepspeed, pip, stock, toolchain
+from .provision import deepspeed, pip, portable, stock, toolchain
 from .scripts import gpu_check
 from .verify import OpenWheel, contents
 
 _UNUSED = shutil.ignore_patterns("__pycache__", "tests", ".complete")
 
 
-def pack(job: Job, wheel: OpenWheel, out: Path) -> None:
+def pack(
+    job: Job, wheel: OpenWheel, out: Path, python: str | None = None, release: str | None = None
+) -> Target:
+    """Return what the node needs. Only for a portable wheel are Python and DeepSpeed a choice."""
     target = wheel.manifest.target
     if target.is_portable:
-        raise InputError(f"{wheel.path.name} has no GPU op to check. Name an exact wheel for CUDA.")
+        release = release or max(wheel.manifest.releases, key=numbers)
+        if release not in wheel.manifest.releases:
+            hint = suggest(release, wheel.manifest.releases)
+            raise InputError(f"{wheel.path.name} was not built for DeepSpeed {release}. {hint}")
+        python = python or "{}.{}".format(*sys.version_info)
+        if python not in job.recipes.pythons:
+            raise InputError(f"--python {python}: {suggest(python, job.recipes.pythons)}")
+        # The node's own NumPy is used, so the torch matters no further.
+        target = replace(portable.built_on(job.recipes, target), python=python, deepspeed=release)
+    elif python or release:
+        raise InputError("--python and --deepspeed are for a portable wheel. Drop them.")
     if not target.deepspeed_is_release:
         raise InputError(
             f"{wheel.path.name} is for a fork of DeepSpeed, which cannot be fetched by name. "
             "Install both on the node, and run: ds-prebuilt-ops selftest --json"
         )
     wheel.reject(contents.problems(wheel))
-    python = toolchain.python(job, target.python, target.arch)
-    folders = stock.install(job, deepspeed.fetch(job, Release(target.deepspeed)), python, target)
+    program = toolchain.python(job, target.python, target.arch)
+    folders = stock.install(job, deepspeed.fetch(job, Release(target.deepspeed)), program, target)
     # For the JIT build that the wheel is compared with.
-    name = f"jit-needs-{python.name}-{target.arch}"
-    folders.append(pip.site(job, name, "ninja", ["ninja", "setuptools"], python).path)
+    name = f"jit-needs-{program.name}-{target.arch}"
+    folders.append(pip.site(job, name, "ninja", ["ninja", "setuptools"], program).path)
     with job.cache.scratch() as scratch:
         root = scratch / "pack"
         for folder in folders:
@@ -41,4 +60,20 @@ def pack(job: Job, wheel: OpenWheel, out: Path) -> None:
         script = Path(gpu_check.__file__)
         shutil.copy(script, root / "__main__.py")
         shutil.copy(script.with_name("gpu_check_jobs.py"), root / "jobs.py")
-        zipapp.create_archive(root, out, compressed=True)
+        for path in _of_other_releases(wheel.manifest, target.deepspeed):
+            (root / "site" / path).unlink()
+        unfinished = out.with_name(f".{out.name}.{os.getpid()}")
+        try:  # On a full disk, an earlier file stays.
+            zipapp.create_archive(root, unfinished, compressed=True)
+            unfinished.replace(out)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    return target
+
+
+def _of_other_releases(manifest: Manifest, release: str) -> set[str]:
+    own = [op for op in manifest.ops if not op.releases or release in op.releases]
+    every, used = (
+        {path for op in ops for path in op.files.values()} for ops in (manifest.ops, own)
+    )
+    return every - used

@@ -107,14 +107,17 @@ def _compile_parts(
 ) -> Path:
     """Each release takes the same stages, for those of its ops that no earlier one has."""
     merger = Merger(blueprint)
-    for part, (installed, tools) in zip(blueprint.parts, provided.releases, strict=True):
+    for number, part in enumerate(blueprint.parts, 1):
+        installed, tools = provided.releases[number - 1]
         stack_of = [installed.identity, installed.source.sha256, tools.packages]
         key = digest([identity.of_factory(), part.inputs, stack_of, sorted(merger.ops)])
         with job.cache.scratch() as scratch:
             if kept := None if job.plain else job.cache.recall(key):
                 (wheel := scratch / "kept.whl").write_bytes(kept)
             else:
-                job.progress(f"DeepSpeed {part.cell.deepspeed}:")
+                job.progress(
+                    f"DeepSpeed {part.cell.deepspeed} ({number} of {len(blueprint.parts)}):"
+                )
                 with project.write(job, part, installed, tools, merger.ops) as written:
                     wheel = _compile_and_audit(job, written, backend, scratch)
                 job.cache.remember(key, wheel.read_bytes())

@@ -110,7 +110,9 @@ def test_each_call_launches_what_the_jits_does(ours, theirs, op):
     assert all(one["arguments"] for one in launched)
     assert {one["device"] for one in launched} == {0, 1}
     assert len({one["stream"] for one in launched}) > 1
-    assert ours[op]["cases"] == theirs[op]["cases"]
+    assert ours[op]["cases"].keys() == theirs[op]["cases"].keys()
+    for case, places in theirs[op]["cases"].items():
+        assert (case, ours[op]["cases"][case]) == (case, places)
 
 
 def test_a_launch_that_is_refused_is_an_error_at_once(ours):

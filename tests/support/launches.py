@@ -196,7 +196,11 @@ def outcome(call):
     except Exception as error:
         result = "RuntimeError" if isinstance(error, RuntimeError) else type(error).__name__
     gc.collect()
-    left = [torch.cuda.current_device(), torch.cuda.memory_allocated(0)]
+    # The arguments of a portable op that has raised are released by the main thread.
+    is_settled = threading.current_thread() is threading.main_thread() or not isinstance(
+        result, str
+    )
+    left = [torch.cuda.current_device(), is_settled and torch.cuda.memory_allocated(0)]
     return {"result": result, "launches": list(launches), "left": left}
 
 

@@ -41,6 +41,7 @@ _REFERENCES: dict[str, Callable[[Any, str], None]] = {
     "transformer_inference": inference.transformer_inference,
     "utils": memory.utils,
 }
+_BUSY_CYCLES = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,11 @@ def _check(wheel: InstalledWheel, op: Op, instruction_set: str) -> str:
     if op.name not in _REFERENCES:
         raise CannotRunError("no reference for this op")
     _REFERENCES[op.name](module, "cuda" if _takes_gpu_tensors(op) else "cpu")
+    if _takes_gpu_tensors(op):
+        # A kernel that went to the default stream all the same would wait there, and come too late.
+        torch.cuda._sleep(_BUSY_CYCLES)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            _REFERENCES[op.name](module, "cuda")
     return "ran"
 
 

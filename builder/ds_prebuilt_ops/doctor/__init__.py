@@ -49,15 +49,14 @@ def _findings(settings: config.Config | None) -> Iterator[Finding]:
     findings, serving = wheel.examine(here)
     yield from findings
     usable = _as_one(serving) if serving else None
+    for_triton = usable if patches.is_on("triton_helper") else None
     if usable:
         yield from shared_memory.findings(usable, here)
     yield from foreign_ops.findings(usable, here)
     if settings is not None:
         yield from config.findings(settings, usable, here)
-        yield from compilation.torch_compile(settings, here)
+        yield from compilation.torch_compile(for_triton, settings, here)
     yield from gpus.findings(usable, here)
     # Without its patch, what the wheel holds spares a job no compiling.
     yield from compilation.locks(usable if patches.is_on("builders") else None, here)
-    yield from compilation.triton(
-        usable if patches.is_on("triton_helper") else None, settings, here
-    )
+    yield from compilation.triton(for_triton, settings, here)

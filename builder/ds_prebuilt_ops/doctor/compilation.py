@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import patches
+from .. import loading, patches
 from ..loading import compilers, mode
 from ..loading import triton as helper
 from ..loading.installed import InstalledWheel
@@ -100,17 +100,26 @@ def _users_of_triton(here: Environment, config: Config | None) -> Iterator[str]:
         yield "a model that calls torch's own Triton ops"
 
 
-def torch_compile(config: Config, here: Environment) -> Iterator[Finding]:
+def torch_compile(
+    wheel: InstalledWheel | None, config: Config, here: Environment
+) -> Iterator[Finding]:
     accelerator = job_accelerator(here)
-    lacking = " and ".join(compilers.lacking_for_torch_compile(accelerator))
+    lacking = " and ".join(compilers.lacking_for_torch_compile(accelerator, wheel))
+    choice = loading.torch_compile() if patches.is_on("torch_compile") else "on"
     text = "goes through torch.compile"
-    if config.optimizer == "muon" and not lacking:
+    if config.optimizer == "muon" and choice == "off":
+        yield Finding("compile", "ok", f"Muon runs eagerly, as {loading.TORCH_COMPILE} says")
+    elif config.optimizer == "muon" and not lacking:
         yield Finding("compile", "note", f"Muon {text}, at its first step")
-    elif config.optimizer == "muon" and not patches.is_on("torch_compile"):
+    elif config.optimizer == "muon" and choice == "on":
         problem = f"Muon {text}, and this node lacks {lacking}"
         yield Finding("compile", "problem", problem, f"install {lacking}")
     elif config.optimizer == "muon":
-        yield Finding("compile", "note", f"Muon will run eagerly, as this node lacks {lacking}")
+        note = (
+            f"Muon will run eagerly, as this node lacks {lacking}. In bf16 its steps then differ "
+            "by a few percent from those of a node that compiles it"
+        )
+        yield Finding("compile", "note", note, f"export {loading.TORCH_COMPILE}=off")
     if config.get("compile.deepcompile") and lacking and accelerator == "cpu":
         text = f"compile.deepcompile {text}, and this node lacks {lacking}"
         yield Finding("compile", "problem", text, f"install {lacking}")

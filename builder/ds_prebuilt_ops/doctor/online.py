@@ -13,6 +13,7 @@ from ..spec.filenames import wheel_name
 from ..spec.manifest import Manifest
 from ..spec.names import BINARY_PACKAGE
 from ..spec.project import repair_command
+from ..spec.urls import printable_text
 from .finding import Finding
 
 
@@ -36,7 +37,7 @@ def _finding(manifest: Manifest, result: query.Resolution) -> Finding:
     own = next((link for link in links if link.filename == filename), None)
     if own and own.yanked is not None:
         fix = repair_command() if chosen else "ask the index's owner for a new revision"
-        text = f"the {name} wheel was yanked: {own.yanked or 'no reason was given'}"
+        text = f"the {name} wheel was yanked: {printable_text(own.yanked or 'no reason was given')}"
         return Finding("index", "problem", text, fix)
     if chosen and chosen.candidate.revision > manifest.revision:
         text = f"it has revision {chosen.candidate.revision}; {manifest.revision} is installed"

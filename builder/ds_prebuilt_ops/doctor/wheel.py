@@ -10,6 +10,7 @@ from ..errors import PrebuiltOpsError
 from ..loading import choice, installed, refusals, sources
 from ..loading.installed import InstalledWheel
 from ..resolver.rank import describe
+from ..spec import advice
 from ..spec.environment import Environment
 from ..spec.names import BINARY_PACKAGE, BUILD_COMMAND, PORTABLE_PACKAGE
 from ..spec.project import repair_command
@@ -90,6 +91,8 @@ def fit(wheel: InstalledWheel, here: Environment) -> Finding:
             fix = f"install {name}" if target.is_portable else f"install {name} {wanted}"
             return Finding("wheel", "problem", f"{name} is not installed", fix)
     found = sources.wheel_differences(wheel.manifest, here)
+    if any("torch" in one.what for one in found) and (stray := advice.for_stray_torch(here)):
+        return Finding("wheel", "problem", "; ".join([*map(str, found), stray[0]]), stray[1])
     if found:
         fix = BUILD_COMMAND if "sources" in found[0].what else repair_command()
         return Finding("wheel", "problem", "; ".join(map(str, found)), fix)

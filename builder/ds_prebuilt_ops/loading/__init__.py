@@ -4,11 +4,22 @@ import os
 
 MODES = ("strict", "fallback", "off")
 PATCHES_OFF = "DS_PREBUILT_OPS_PATCHES_OFF"
+TORCH_COMPILE = "DS_PREBUILT_OPS_TORCH_COMPILE"
 
 
 def mode() -> str:
     """Read ``DS_PREBUILT_OPS``, which says what happens to an op that the wheel lacks."""
     return os.environ.get("DS_PREBUILT_OPS", "").strip().lower() or "strict"
+
+
+def torch_compile() -> str:
+    """Read whether DeepSpeed's own ``torch.compile`` functions are compiled: on, off or auto."""
+    value = os.environ.get(TORCH_COMPILE, "").strip().lower() or "auto"
+    if value not in ("on", "off", "auto"):
+        from ..errors import UsageError
+
+        raise UsageError(f"{TORCH_COMPILE} is {value!r}. Set it to on, off or auto.")
+    return value
 
 
 def patches_off() -> list[str]:

@@ -7,6 +7,10 @@ import shutil
 import sys
 import sysconfig
 
+from ..spec.environment import package_folder
+from . import triton
+from .installed import InstalledWheel
+
 
 def lacking_for_triton() -> list[str]:
     """Triton builds small C modules to reach the GPU driver."""
@@ -14,10 +18,11 @@ def lacking_for_triton() -> list[str]:
     return _lacking("a C compiler", names, "C_INCLUDE_PATH")
 
 
-def lacking_for_torch_compile(device: str) -> list[str]:
+def lacking_for_torch_compile(device: str, wheel: InstalledWheel | None = None) -> list[str]:
     """For a GPU, ``torch.compile`` generates Triton kernels. For the CPU it generates C++."""
     if device != "cpu":
-        return lacking_for_triton()
+        folder = package_folder("triton")
+        return [] if folder and not triton.compiled_in_c(folder, wheel) else lacking_for_triton()
     config = sys.modules.get("torch._inductor.config")
     named = config.cpp.cxx if config else os.environ.get("CXX", "g++")
     names = [named] if isinstance(named, str) else list(filter(None, named))

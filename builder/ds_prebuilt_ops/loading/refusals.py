@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import OpUnavailableError, PrebuiltOpsError
-from ..spec import advice
+from ..spec import advice, environment
 from ..spec.environment import DeepSpeed
 from ..spec.fit import Difference
 from ..spec.manifest import Manifest, Op
@@ -34,7 +34,10 @@ def damaged(error: Exception | str) -> OpUnavailableError:
 
 def misfit(manifest: Manifest, found: list[Difference]) -> OpUnavailableError:
     fix = f"Install the one that fits: {repair_command()}"
-    if "sources" in found[0].what:
+    stray = advice.for_stray_torch(environment.current())
+    if stray and any("torch" in one.what for one in found):
+        fix = f"But {stray[0]}. Run: {stray[1]}"
+    elif "sources" in found[0].what:
         fix = f"Build one from these sources: {BUILD_COMMAND}"
     elif repair_command() == REPAIR_COMMAND:
         fix += "\n(add --index-url URL unless your installer's settings name the index)"

@@ -15,6 +15,10 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+from ..errors import PrebuiltOpsError
+from ..loading import TORCH_COMPILE, torch_compile
+from . import is_on
+
 _Function = Callable[..., Any]
 
 
@@ -52,7 +56,9 @@ def _at_first_call(decorator: _Function, plain: _Function) -> _Function:
 
     @functools.cache
     def for_device(device: str) -> _Function:
-        return compiled() if _can_compile(device) else plain
+        # MoE gating also computes its capacity, on the CPU, and that is compiled too.
+        has_cpu_part = plain.__module__.startswith("deepspeed.moe.")
+        return compiled() if _is_compiled(device, has_cpu_part) else plain
 
     @functools.wraps(plain)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -71,15 +77,29 @@ def _device(torch: Any, values: list[Any]) -> str:
     return "cpu"
 
 
-@functools.cache
-def _can_compile(device: str) -> bool:
-    from ..loading import compilers
+def _is_compiled(device: str, has_cpu_part: bool) -> bool:
+    if torch_compile() != "auto":
+        return torch_compile() == "on"
+    from ..loading import compilers, load
 
-    lacking = compilers.lacking_for_torch_compile(device) if device in ("cpu", "cuda") else []
-    if lacking and os.environ.get("LOCAL_RANK", "0") == "0":
-        logging.getLogger("ds_prebuilt_ops").warning(
-            "ds-prebuilt-ops: this node lacks %s, so DeepSpeed's own torch.compile functions, "
-            "such as Muon's, run eagerly. They compute the same, but may be slower.",
-            " and ".join(lacking),
-        )
+    wheel = None
+    if device == "cuda" and is_on("triton_helper"):
+        with contextlib.suppress(PrebuiltOpsError):
+            wheel = load.fitting_wheel()
+    devices = {device, "cpu" if has_cpu_part else device} & {"cpu", "cuda"}
+    lacking = {what for one in devices for what in compilers.lacking_for_torch_compile(one, wheel)}
+    if lacking:
+        _say_eager(" and ".join(sorted(lacking, key=str.lower)))
     return not lacking
+
+
+@functools.cache
+def _say_eager(lacking: str) -> None:
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        logging.getLogger("ds_prebuilt_ops").warning(
+            "ds-prebuilt-ops: this node lacks %s, so DeepSpeed's own torch.compile functions run "
+            "eagerly. Their results can differ from those of a node that compiles them: Muon's by "
+            "a few percent in bf16. To have all nodes do the same, set %s=off.",
+            lacking,
+            TORCH_COMPILE,
+        )

@@ -25,7 +25,7 @@ from ..spec.names import (
     BinaryVersion,
     numbers,
 )
-from ..spec.urls import redact
+from ..spec.urls import printable_text, redact
 from . import rank
 from .installers import Settings
 from .rank import Candidate
@@ -212,4 +212,4 @@ def _not_wanted(offer: Offer, revision: int | None) -> str:
     if revision is not None:
         return "" if offer.candidate.revision == revision else f"revision {revision} was asked for"
     yanked = offer.link.yanked
-    return "" if yanked is None else f"yanked{f' ({yanked})' if yanked else ''}"
+    return "" if yanked is None else f"yanked{f' ({printable_text(yanked)})' if yanked else ''}"

@@ -78,11 +78,11 @@ class Client:
         path = _local_path(location)
         if path is None:
             page = self.fetch(location, _ACCEPT)
-            return [] if page is None else _parse(*page)
+            return [] if page is None else parse_page(*page)
         pages = [path / "index.json", path / "index.html", path]
         found = next((page for page in pages if page.is_file()), None)
         if found is not None:
-            return _parse(found.as_uri(), found.read_bytes())
+            return parse_page(found.as_uri(), found.read_bytes())
         wheels = sorted(path.glob("*.whl"))
         return [Link(wheel.name, wheel.as_uri(), "", None, False) for wheel in wheels]
 
@@ -169,7 +169,7 @@ def _local_path(location: str) -> Path | None:
     return None if "://" in location else Path(os.path.expanduser(location)).resolve()
 
 
-def _parse(page: str, body: bytes) -> list[Link]:
+def parse_page(page: str, body: bytes) -> list[Link]:
     text = body.decode(errors="replace")
     try:
         return list(

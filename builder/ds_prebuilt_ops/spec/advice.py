@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
+import site
+import sys
+from pathlib import Path
 
 from .environment import Environment
 from .fit import public
@@ -33,6 +37,27 @@ def for_no_wheel(environment: Environment, matrix_could_fit: bool = True) -> str
         only = " ".join(f"--only {key}={value}" for key, value in axes.items() if value)
         return f"Add these releases to the index's matrix, and run: opfactory build --matrix {only}"
     return f"With both installed, run: {BUILD_COMMAND}"
+
+
+def for_stray_torch(environment: Environment) -> tuple[str, str] | None:
+    """Say where torch comes from, and the fix, if it hides the environment's own.
+
+    That is common under Apptainer, which brings the user's home and variables into an image.
+    """
+    if environment.torch is None or environment.torch.folder is None:
+        return None
+    folder = environment.torch.folder
+    others = (Path(path, "torch") for path in sys.path if path)
+    if not any((one / "version.py").is_file() and not one.samefile(folder) for one in others):
+        return None
+    text = f"this torch is from {folder.parent}, and hides the environment's own"
+    paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    kept = [path for path in paths if Path(path).resolve() != folder.parent.resolve()]
+    if kept != paths:
+        return text, f"export PYTHONPATH={shlex.quote(os.pathsep.join(kept))}"
+    if folder.parent == Path(site.getusersitepackages()):
+        return text, "export PYTHONNOUSERSITE=1"
+    return None
 
 
 def released_cell(environment: Environment) -> dict[str, str] | None:

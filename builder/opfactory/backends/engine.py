@@ -58,8 +58,11 @@ class Engine:
         if ":" in str(job.cache.root):
             raise InputError(f"{self.name} cannot mount a path with a colon. Move OPFACTORY_CACHE.")
         label = f"opfactory={uuid.uuid4().hex}"
+        # A shared cache may belong to one of the user's other groups.
+        groups = [] if self.is_rootless(job) else os.getgroups()
         try:
             yield [
+                *(f"--group-add={group}" for group in groups),
                 f"--label={label}",
                 f"--network={'host' if network else 'none'}",
                 "--stop-signal=SIGKILL",
@@ -72,6 +75,12 @@ class Engine:
             for container in filter(str.isalnum, listed.splitlines()):
                 with contextlib.suppress(CommandError):  # It may be removing itself.
                     self.run(job, "removing a container", "rm", "--force", container)
+
+    def is_rootless(self, job: Job) -> bool:
+        """Root in such an engine's container is the user."""
+        if self.name == "podman":
+            return True
+        return "rootless" in self.run(job, "asking docker", "info", "--format={{.SecurityOptions}}")
 
     def _has(self, job: Job, image: str) -> bool:
         try:
@@ -88,10 +97,7 @@ class Image:
 
     def run(self, job: Job, command: Command, folder: Path, variables: Mapping[str, str]) -> str:
         """Run a command as the user, with no network, and with only ``folder`` to write to."""
-        # Root in a rootless engine's container is the user.
-        rootless = self.engine.name == "podman" or "rootless" in self.engine.run(
-            job, "asking docker", "info", "--format={{.SecurityOptions}}"
-        )
+        rootless = self.engine.is_rootless(job)
         flags = ["--rm", "--read-only", f"--workdir={folder}"]
         flags += ["--user=0:0" if rootless else f"--user={os.getuid()}:{os.getgid()}"]
         flags += [f"--env={name}={value}" for name, value in variables.items()]

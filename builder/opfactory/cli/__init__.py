@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from .. import __version__
 from ..system import process
@@ -24,15 +24,7 @@ from . import (
     planning,
     proving,
     publishing,
-)
-
-app = typer.Typer(
-    help="Build DeepSpeed's ops into wheels, and publish them. --debug shows tracebacks.",
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    starting,
 )
 
 
@@ -42,28 +34,59 @@ class _Command(TyperCommand):
         return re.sub(r" <[\w\[\]]+>", lambda found: " " * len(found[0]), super().get_help(ctx))
 
 
-_EXAMPLES: dict[Callable[..., None], str] = {
-    installing.install: ".venv --ops training,transformer_inference",
-    inspecting.scan: "~/projects /opt/envs --index dist > matrix.yaml",
-    planning.plan: "--matrix --sample",
-    planning.outdated: "--matrix",
-    planning.schema: "matrix > matrix.schema.json",
-    building.fetch: "--matrix --profile quick",
-    building.build: "--matrix --only torch=2.14.1 --only python=3.12",
-    building.verify: "dist/packages/ds_prebuilt_ops_bin-*.whl",
-    proving.pack: "dist/packages/ds_prebuilt_ops_bin-*.whl --out gpu-check.pyz",
-    proving.record: "gpu-check.json --index dist",
-    publishing.publish: "dist/packages/*.whl --to s3://wheels/ops",
-    inspecting.status: "dist --check",
-    publishing.yank: "1+ds.0.20.3.torch.2.14.1.cu.130.1 --reason slow",
-    publishing.reindex: "dist",
-    publishing.serve: "dist --host 0.0.0.0 --port 8080",
-    caching.cache: "--prune --older-than 7",
+# By reader, the everyday commands first. Each has an example of its arguments.
+_SECTIONS: dict[str, dict[Callable[..., None], str]] = {
+    "If you train": {installing.install: ".venv --ops training,transformer_inference"},
+    "If you run an index": {
+        starting.init: "ops-index",
+        planning.plan: "--matrix --sample",
+        building.build: "--matrix --only torch=2.14.1 --only python=3.12",
+        publishing.serve: "dist --host 0.0.0.0 --port 8080",
+        inspecting.status: "dist --check",
+    },
+    "Publishing": {
+        publishing.publish: "dist/packages/*.whl --to s3://wheels/ops",
+        publishing.yank: "1+ds.0.20.3.torch.2.14.1.cu.130.1 --reason slow",
+        publishing.reindex: "dist",
+    },
+    "Choosing what to build": {
+        inspecting.scan: "~/projects /opt/envs > team.yaml",
+        planning.outdated: "--matrix",
+        planning.schema: "matrix > matrix.schema.json",
+    },
+    "Checking a wheel": {
+        building.verify: "dist/packages/*manylinux*.whl",
+        proving.pack: "dist/packages/ds_prebuilt_ops_portable-1-*.whl --out gpu-check.pyz",
+        proving.record: "gpu-check.json --index dist",
+    },
+    "The cache": {
+        building.fetch: "--matrix --profile quick",
+        caching.cache: "--prune --older-than 7",
+    },
 }
-for _command, _arguments in _EXAMPLES.items():
-    # After \b, the lines are not wrapped again.
-    _example = f"\b\nExample:\n  opfactory {_command.__name__} {_arguments}"
-    app.command(cls=_Command, epilog=_example, short_help=_command.__doc__)(_command)
+
+
+class _Group(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, commands in _SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(one.__name__.ljust(width), one.__doc__) for one in commands])
+
+
+app = typer.Typer(
+    cls=_Group,
+    help="Build DeepSpeed's ops into wheels, and publish them. --debug shows tracebacks.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _commands in _SECTIONS.values():
+    for _command, _arguments in _commands.items():
+        # After \b, the lines are not wrapped again.
+        _example = f"\b\nExample:\n  opfactory {_command.__name__} {_arguments}"
+        app.command(cls=_Command, epilog=_example)(_command)
 
 
 def _print_version(wanted: bool) -> None:

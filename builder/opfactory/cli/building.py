@@ -55,7 +55,7 @@ def fetch(
     shard: ShardOption = None,
     sample: SampleOption = False,
 ) -> None:
-    """Fill the cache and the lock file, so that `build --offline` needs no network."""
+    """Download all that `build --offline` needs."""
     job, cells = _start(matrix_file, profile, only, shard, sample, offline=False)
     chosen, failed = schedule.choose_backend(job, backend.value), 0
     for number, cell in enumerate(cells, 1):

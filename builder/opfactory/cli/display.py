@@ -19,6 +19,7 @@ from ..farm.outdated import Update
 from ..index.faults import Faulty
 from ..matrix import Plan, estimate
 from ..verified import Verified
+from . import bar
 
 _MOST_VALUES, _MOST_NOTES, _MOST_ROWS = 12, 5, 20
 
@@ -27,15 +28,18 @@ def say(message: str) -> None:
     print(f"{message}\n", end="", file=sys.stderr, flush=True)  # One write, as threads share it.
 
 
-def progress(heading: str, label: str = "") -> Callable[[str], None]:
+def progress(heading: str, label: str = "", cell: str = "") -> Callable[[str], None]:
     """Print a heading, and return a function that prints a timed step below it.
 
-    ``label`` starts each step, where those of several cells are mixed.
+    ``label`` starts each step, where those of several cells are mixed. ``cell`` names the cell for
+    the progress bar, if there is one.
     """
     say(heading)
     start = time.monotonic()
 
     def step(message: str) -> None:
+        if bar.current and bar.current.takes(cell, message):
+            return
         minutes, seconds = divmod(round(time.monotonic() - start), 60)
         say(f"  {label}{minutes:2}:{seconds:02}  {message}")
 
@@ -152,6 +156,14 @@ def faulty(found: Sequence[Faulty]) -> list[str]:
             lines.append(f"and {len(wheels) - _MOST_ROWS} more, which `status --json` lists")
         lines += [f"  {reason}.", f"  fix: {fix}"]
     return lines
+
+
+def yanked(cells: Sequence[Cell]) -> list[str]:
+    if not cells:
+        return []
+    lines = [f"yanked: {cell}" for cell in cells[:_MOST_ROWS]]
+    lines += [f"and {len(cells) - _MOST_ROWS} more"] if cells[_MOST_ROWS:] else []
+    return [*lines, "  fix: to build a wheel in its place, raise `revision` in the matrix"]
 
 
 def print_verified(verified: Iterable[Verified]) -> None:

@@ -13,6 +13,7 @@ import typer
 from .. import recipes
 from .. import scan as scanning
 from ..cell import AXES
+from ..ds_prebuilt_ops.spec.urls import printable_text
 from ..farm import backlog
 from ..farm.requests import Requests
 from ..index import StaticIndex, existing_index, faults, integrity, open_static, outcomes, printable
@@ -27,20 +28,22 @@ def status(
         Path | None, typer.Option(metavar="DIR", help="The folder that `serve --requests` has.")
     ] = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Also check every file against its record.")
+        bool, typer.Option("--check", help="Also check every file and page against its record.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print it all, as one object.")] = False,
 ) -> None:
-    """Show what is published, yanked, faulty, failed and requested. It changes nothing."""
+    """Show what an index has published, yanked and failed to build."""
     # An index whose first cell has failed has only that cell's outcome.
     is_new = Path(index, outcomes.FOLDER).is_dir()
     opened = open_static(index if is_new else existing_index(index), to_write=False)
     found = _sections(opened, requests)
-    problems = list(integrity.problems(opened)) if check else []
+    problems = list((integrity.problems if check else integrity.of_records)(opened))
     faulty = faults.in_index(opened, recipes.load())
     if as_json:
         found["faulty"] = list(map(asdict, faulty))
-        print(json.dumps(found | ({"problems": problems} if check else {}), indent=2))
+        print(json.dumps(found | ({"problems": problems} if check or problems else {}), indent=2))
+    elif problems and not opened.records():
+        print(*problems, sep="\n")
     else:
         for heading, rows in found.items():
             _print_section(heading, rows)
@@ -58,11 +61,20 @@ def _sections(index: StaticIndex, requests: Path | None) -> dict[str, list[dict[
     found: dict[str, list[dict[str, Any]]] = {"published": [], "yanked": [], "not verified": []}
     for record in index.records().values():
         if record.binary:
-            row = {"cell": record.binary.axes, "revision": record.binary.revision}
+            row: dict[str, Any] = {"cell": record.binary.axes, "revision": record.binary.revision}
+            if record.binary.target.torch_version:
+                row["torch_version"] = record.binary.target.torch_version
             kind = "published" if record.yanked is None else "yanked"
             found[kind if record.is_offered else "not verified"].append(
                 row | {"wheel": record.filename, "reason": record.yanked}
             )
+    found["failed on a GPU"] = [
+        {"cell": record.binary.axes, "revision": record.binary.revision, "wheel": record.filename}
+        | {"error": f"{', '.join(run.failed)} on {run.gpu}"}
+        for record in index.records().values()
+        for run in record.gpu_runs
+        if record.binary and run.failed
+    ]
     held = {(*row["cell"].values(), row["revision"]) for row in found["published"]}
     failures = outcomes.failures(index.store)
     found["failed"] = [asdict(o) for o in failures if (*o.cell.values(), o.revision) not in held]
@@ -78,9 +90,11 @@ def _print_section(heading: str, rows: list[dict[str, Any]]) -> None:
     shown = rows[:_MOST_ROWS] if heading == "published" else rows
     for row in shown:
         detail = f"revision {row['revision']}" if "revision" in row else f"{row['count']} times"
-        print(f"  {', '.join(f'{axis} {value}' for axis, value in row['cell'].items())}: {detail}")
+        cell = row["cell"] | {"torch": row.get("torch_version") or row["cell"].get("torch")}
+        print(f"  {', '.join(f'{axis} {value}' for axis, value in cell.items())}: {detail}")
         for key in filter(row.get, ("reason", "error", "ended", "log")):
-            print(textwrap.indent(f"{key}: {row[key]}", " " * 4))
+            lines = map(printable_text, f"{key}: {row[key]}".split("\n"))
+            print(textwrap.indent("\n".join(lines), " " * 4))
     if len(shown) < len(rows):
         print(f"  and {len(rows) - len(shown)} more, which --json lists")
 
@@ -94,20 +108,27 @@ def scan(
         ),
     ] = None,
 ) -> None:
-    """Print a matrix of the stacks in environments, project files, requirements and locks."""
+    """Print a matrix for what some projects and environments use."""
     offered = backlog.offered_stacks(index) if index is not None else None
-    stacks, unclear = scanning.scan(paths, recipes.load())
+    data = recipes.load()
+    found = scanning.survey(paths, data)
+    stacks, unclear = found.stacks, found.unclear
+    for release, places in found.portable.items():
+        for place in places:
+            display.say(printable_text(f"the portable wheel serves: {place} (DeepSpeed {release})"))
     lacking = [axes for axes in stacks if offered is not None and axes not in offered]
-    if stacks:
-        print(scanning.matrix_text(stacks))
+    if stacks or found.portable:
+        print(scanning.matrix_text(stacks, scanning.portable_entry(found, data)))
     for axes in lacking:
         cell = ", ".join(f"{axis} {value}" for axis, value in zip(AXES, axes, strict=True))
         display.say(f"no wheel: {cell}")
     if index is not None:
         display.say(f"{printable(index)} has {len(stacks) - len(lacking)} of {len(stacks)} stacks.")
+    for problem in found.only_portable:
+        display.say(f"no exact cell: {problem}")
     for problem in unclear:
         display.say(f"left out: {problem}")
-    if not (stacks or unclear):
+    if not (stacks or found.portable or unclear):
         display.say("Found no environment or dependency file that has DeepSpeed.")
-    if unclear or not stacks:
+    if unclear or not (stacks or found.portable):
         raise typer.Exit(1)

@@ -11,6 +11,7 @@ import typer
 from .. import personal, recipes
 from ..errors import InputError
 from ..index import printable
+from . import bar
 from .building import start_job
 from .failures import attempt
 
@@ -58,7 +59,7 @@ def install(
         typer.Option(metavar="VERSION", help="Only fill --wheelhouse, for another machine."),
     ] = None,
 ) -> None:
-    """Give an environment its ops, from a wheel that it finds or builds."""
+    """Find or build an environment's ops, and install them."""
     if deepspeed and (not wheelhouse or python or index_url or exact or revision or rebuild):
         raise InputError(
             "--deepspeed takes the place of an environment. It needs --wheelhouse DIR, and goes "
@@ -75,7 +76,8 @@ def install(
     else:
         work = partial(personal.install, job, what, *wanted, index_url, rebuild)
         work = partial(work, exact=exact, revision=revision, wheelhouse=wheelhouse)
-    outcome = attempt(job, what, work, passing=InputError)
+    with bar.showing(1):
+        outcome = attempt(job, what, work, passing=InputError)
     if outcome is None:
         raise typer.Exit(1)
     manifest = outcome.manifest

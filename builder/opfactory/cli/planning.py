@@ -71,7 +71,7 @@ def plan(
     ] = None,
     sample: SampleOption = False,
 ) -> None:
-    """List the cells that a matrix selects. Only --skip-published may use the network."""
+    """List the cells that a matrix selects, and what they cost."""
     data = recipes.load()
     selected = read_plan(matrix_file, profile, only, data, shard, sample)
     if skip_published is not None:
@@ -79,6 +79,8 @@ def plan(
         display.say(
             f"skipped: {printable(skip_published)} has {total - len(left)} of {total} cells"
         )
+        for line in display.yanked(backlog.yanked(selected.cells, skip_published, data)):
+            display.say(line)
         selected = replace(selected, cells=left)
     if output in (None, PlanFormat.table):
         display.print_plan(selected, in_full=bool(output) or not sys.stdout.isatty())
@@ -99,7 +101,7 @@ def outdated(
         typer.Option(metavar="DIR|s3://...", help="The index. Default: dist, if there is one."),
     ] = None,
 ) -> None:
-    """List the releases that a matrix lacks, and the faulty wheels that an index has."""
+    """List newer releases, and faulty wheels on an index."""
     data = recipes.load()
     if index is None and Path("dist", PACKAGES).is_dir():
         index = "dist"
@@ -121,7 +123,7 @@ def schema(
         str, typer.Argument(help="matrix, or a recipe's name, such as fixes.")
     ] = "matrix",
 ) -> None:
-    """Print a JSON Schema, for an editor to check and complete a file with."""
+    """Print a JSON Schema, for an editor to check a file with."""
     print(json.dumps(schemas.of(name, recipes.load()), indent=1))
 
 

@@ -18,16 +18,23 @@ def pack(
     out: Annotated[Path, typer.Option(metavar="FILE", help="What to write.")] = Path(
         "gpu-check.pyz"
     ),
+    python: Annotated[
+        str | None,
+        typer.Option(metavar="3.X", help="For a portable wheel: the node's. Default: this one."),
+    ] = None,
+    deepspeed: Annotated[
+        str | None,
+        typer.Option(metavar="VERSION", help="For a portable wheel. Default: its newest."),
+    ] = None,
 ) -> None:
-    """Pack a wheel's checks into one file, for an offline node that has only Python and torch."""
+    """Pack a wheel's checks into one file, for a GPU node."""
     opened = OpenWheel.read(wheel)
-    gpu_check.pack(start_job(wheel.name, recipes.load(), offline=False, log="pack"), opened, out)
-    target = opened.manifest.target
+    job = start_job(wheel.name, recipes.load(), offline=False, log="pack")
+    target = gpu_check.pack(job, opened, out, python, deepspeed)
+    is_portable = opened.manifest.target.is_portable
+    torch = "any torch" if is_portable else f"torch {target.torch}+{target.flavour.tag}"
     print(f"packed: {out} ({out.stat().st_size / 1e6:.0f} MB)")
-    print(
-        f"With Python {target.python} and torch {target.torch}+{target.flavour.tag}, run: "
-        f"python {out.name}"
-    )
+    print(f"With Python {target.python} and {torch}, run: python {out.name}")
 
 
 def record(
@@ -36,7 +43,7 @@ def record(
     ],
     index: Annotated[str, typer.Option(metavar="DIR|s3://...", help="The index.")] = "dist",
 ) -> None:
-    """Add a GPU node's selftest to the record of the wheel that it ran."""
+    """Add a GPU node's result to its wheel's record."""
     filename, run = gpu_runs.add(open_static(existing_index(index)), result)
     failures = f"; FAILED: {', '.join(run.failed)}" if run.failed else ""
     print(f"recorded: {filename}\non {run.gpu}, {len(run.passed)} checks passed{failures}")

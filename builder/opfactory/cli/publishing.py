@@ -11,7 +11,7 @@ import typer
 from .. import companions, matrix, pipeline, recipes
 from ..cache import Cache, digest
 from ..errors import InputError
-from ..index import StaticIndex, existing_index, open_index, open_static, printable
+from ..index import Index, StaticIndex, existing_index, open_index, open_static, printable
 from ..job import Job
 from ..verify import OpenWheel
 from . import display
@@ -36,7 +36,7 @@ def publish(
     to: Annotated[str, typer.Option(metavar="INDEX", help=_ANY_INDEX)],
     simple_url: SimpleUrlOption = None,
 ) -> None:
-    """Publish verified wheels, with the loader and all else that installing them needs."""
+    """Publish wheels, with all that installing them needs."""
     binaries = [
         path
         for path in wheels
@@ -55,6 +55,7 @@ def publish(
     done = [published for published in results if published]
     if done:
         index.refresh([published.filename for published in done])
+    _name_damaged_records(index)
     for published in done:
         print(f"{'published' if published.is_new else 'already there'}: {published.filename}")
     if len(done) < len(results):
@@ -75,7 +76,7 @@ def yank(
         typer.Option(metavar="KEY=VALUE", help="Such wheels: by an axis or revision. Repeatable."),
     ] = None,
 ) -> None:
-    """Stop installers from choosing wheels. An exact pin still gets them."""
+    """Stop installers from choosing wheels, unless pinned."""
     if bool(names) == bool(only):
         raise InputError("name the wheels, or select them with --only KEY=VALUE, but not both.")
     opened = open_static(existing_index(index))
@@ -98,9 +99,10 @@ def reindex(
     index: Annotated[str, typer.Argument(metavar="[INDEX]", help=_ANY_INDEX)] = "dist",
     simple_url: SimpleUrlOption = None,
 ) -> None:
-    """Rebuild an index's pages from its wheels and the records beside them."""
+    """Rebuild an index's pages from its wheels and records."""
     opened = open_index(_job("reindex", index), existing_index(index), simple_url)
     opened.reindex()
+    _name_damaged_records(opened)
     for record in opened.records().values() if isinstance(opened, StaticIndex) else ():
         if not record.is_offered:
             display.say(
@@ -131,7 +133,7 @@ def serve(
     ] = None,
     profile: ProfileOption = None,
 ) -> None:
-    """Serve an index, and with --requests take requests for the cells that it lacks."""
+    """Serve an index over HTTP."""
     from ..farm.desk import Desk  # Slow to import.
     from ..index import server
 
@@ -149,6 +151,11 @@ def serve(
     name = f"[{host}]" if ":" in host else host
     print(f"Serving {folder} at http://{name}:{listener.getsockname()[1]}/simple", flush=True)
     server.run(application, listener)
+
+
+def _name_damaged_records(index: Index) -> None:
+    for path in sorted(index.damaged) if isinstance(index, StaticIndex) else ():
+        display.say(f"warning: {path} was damaged, and has been made again.")
 
 
 def _job(command: str, index: str) -> Job:

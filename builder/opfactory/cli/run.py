@@ -12,24 +12,26 @@ import typer
 
 from ..cell import Cell
 from ..ds_prebuilt_ops.spec.names import LOADER
-from ..farm import schedule
+from ..farm import backlog, schedule
 from ..index import faults, open_static
 from ..index.outcomes import Outcome
 from ..job import Job
-from . import display, failures
+from . import bar, display, failures
 
 
 @dataclass(frozen=True)
 class _Terminal:
     as_json: bool
 
-    def begin(self, heading: str, label: str) -> Callable[[str], None]:
-        return display.progress(heading, label)
+    def begin(self, heading: str, label: str, cell: Cell) -> Callable[[str], None]:
+        return display.progress(heading, label, cell.name)
 
     def fail(self, job: Job, what: str, error: Exception) -> tuple[str, Path]:
         return failures.report(job, what, error)
 
     def end(self, outcome: Outcome) -> None:
+        if bar.current:
+            bar.current.end_cell(outcome.name)
         if outcome.wheel and not self.as_json:
             print(f"{outcome.outcome}: {outcome.wheel}", flush=True)
 
@@ -42,11 +44,13 @@ def build_cells(
     as_json: bool,
     scheduler: str | None = None,
 ) -> None:
-    ended = schedule.build(job, cells, out, backend, scheduler, _Terminal(as_json))
+    with bar.showing(len(cells)):
+        ended = schedule.build(job, cells, out, backend, scheduler, _Terminal(as_json))
     kept = {outcome.wheel for outcome in ended.values() if outcome.outcome == "up to date"}
     if kept:
         found = faults.in_index(open_static(str(out), to_write=False), job.recipes)
-        for line in display.faulty([one for one in found if one.wheel in kept]):
+        lines = display.faulty([one for one in found if one.wheel in kept])
+        for line in [*lines, *display.yanked(backlog.yanked(cells, str(out), job.recipes))]:
             display.say(line)
 
     failed = [cell for cell, outcome in ended.items() if outcome.outcome == "failed"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ..ds_prebuilt_ops.spec.names import BINARY, PORTABLE
 from ..errors import InputError
 from ..index import StaticIndex, open_static, printable
 from ..index.pages import PACKAGES
+from ..index.upload import CODE_ARTIFACT
 from ..recipes import Recipes
 
 
@@ -21,6 +23,11 @@ def unpublished(cells: Sequence[Cell], location: str, recipes: Recipes) -> list[
     """A yanked wheel counts as published: its name cannot be used again."""
     published = {link.filename for link in _links(location)}
     return [cell for cell in cells if _wheel_name(cell, recipes) not in published]
+
+
+def yanked(cells: Sequence[Cell], location: str, recipes: Recipes) -> list[Cell]:
+    names = {link.filename for link in _links(location) if link.yanked is not None}
+    return [cell for cell in cells if _wheel_name(cell, recipes) in names]
 
 
 def offered_stacks(location: str) -> set[tuple[str, ...]]:
@@ -76,7 +83,11 @@ def _linked(url: str) -> list[Link]:
     links = [*client.project(url, BINARY), *client.project(url, PORTABLE)]
     # A new index lacks the project too. A wrong URL must not pass for one, and rebuild every cell.
     root = f"{url.rstrip('/')}/"
-    if not (links or (client.links(root) if url.startswith("file:") else client.fetch(root))):
+    if url.startswith("file:"):
+        is_index = bool(links or client.links(root))
+    else:
+        is_index = bool(links or re.search(CODE_ARTIFACT, root) or client.fetch(root))
+    if not is_index:
         raise InputError(
             f"there is no index at {printable(url)}. Name the URL that pip reads; it ends in "
             "/simple. Before the first wheel is published, leave --skip-published out."

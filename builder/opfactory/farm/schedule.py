@@ -24,7 +24,7 @@ from . import cluster, overlap
 class Watcher(Protocol):
     """Shows a run to its user."""
 
-    def begin(self, heading: str, label: str) -> Callable[[str], None]:
+    def begin(self, heading: str, label: str, cell: Cell) -> Callable[[str], None]:
         """Return what takes a cell's progress. ``label`` tells it from that of other cells."""
 
     def fail(self, job: Job, what: str, error: Exception) -> tuple[str, Path]:
@@ -83,7 +83,7 @@ class _Run:
 
         def one(job: Job, number: int, cell: Cell) -> tuple[Cell, Outcome]:
             place = f"[{number}/{len(cells)}] "
-            progress = self.watcher.begin(f"{place}{cell}", place if at_once > 1 else "")
+            progress = self.watcher.begin(f"{place}{cell}", place if at_once > 1 else "", cell)
             job = job_for(job, cell, progress)
             work = partial(pipeline.build_cell, job, cell, self.index, backend)
             return cell, self._outcome(job, cell, work)

@@ -132,7 +132,7 @@ def render(records: list[Record]) -> bytes:
         return made[key]
 
     values = {"grids": grids, "pythons": pythons, "choices": choices}
-    return _template().render(values, parts=parts, path_of=path_of).encode()
+    return _template().render(values, parts=parts, path_of=path_of).encode(errors="replace")
 
 
 def _what_was_checked(tile: Tile) -> tuple[Markup, Markup]:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import io
+import json
+import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import charset_normalizer
 import pydantic
 
+from ..ds_prebuilt_ops.spec.urls import printable_text
 from ..errors import InputError
 from .record import GpuRun, Record
 from .static import StaticIndex
@@ -50,7 +55,7 @@ def add(index: StaticIndex, path: Path) -> tuple[str, GpuRun]:
     failed |= {name for name, job in result.jobs.items() if not job.ok}
     if not (result.gpu and passed | failed):
         raise InputError(f"nothing ran on a GPU in {path}. On a node that has one, run: {_MAKE}")
-    run = GpuRun(result.gpu, sorted(passed - failed), sorted(failed))
+    run = GpuRun(printable_text(result.gpu), _names(passed - failed), _names(failed))
 
     def with_run(record: Record) -> Record:
         return replace(record, gpu_runs=[*(r for r in record.gpu_runs if r.gpu != run.gpu), run])
@@ -60,12 +65,29 @@ def add(index: StaticIndex, path: Path) -> tuple[str, GpuRun]:
     return filename, run
 
 
+def _names(ops: set[str]) -> list[str]:
+    return sorted(map(printable_text, ops))
+
+
 def _read(path: Path) -> _Result:
     try:
-        return _Result.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        text = str(charset_normalizer.from_path(path).best() or "")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Make it with: {_MAKE}") from error
-    except ValueError as error:
+    # A job's log has other lines too, and srun puts the task's number before each.
+    text = re.sub(r"(?m)^ *\d+: ", "", text)
+    results = []
+    for line in re.finditer(r"(?m)^[^{\n]*(?=\{)", text):
+        with contextlib.suppress(ValueError, RecursionError):
+            found = json.JSONDecoder().raw_decode(text, line.end())[0]
+            results += [found] if "results" in found else []
+    if not results:
+        raise InputError(f"{path} holds no whole result of selftest. Make it with: {_MAKE}")
+    if any(one != results[0] for one in results):
+        raise InputError(f"{path} holds several results that differ. Put each in its own file.")
+    try:
+        return _Result.model_validate(results[0])
+    except pydantic.ValidationError as error:
         raise InputError(
             f"{path} is not a result of selftest that this opfactory can read. With the index's "
             f"newest loader, make it with: {_MAKE}"

@@ -97,4 +97,4 @@ def _html(title: str, anchors: Iterable[str]) -> bytes:
         *(f"{anchor}<br>" for anchor in anchors),
         "</body></html>\n",
     ]
-    return "\n".join(lines).encode()
+    return "\n".join(lines).encode(errors="replace")

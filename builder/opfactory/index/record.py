@@ -100,7 +100,13 @@ class Record:
         runs = [from_fields(GpuRun, row) for row in data.get("gpu_runs", ())]
         own = {**data, "binary": binary, "verified": verified, "gpu_runs": runs}
         del own["format"]
-        return from_fields(cls, own)
+        if own.get("yanked"):  # An earlier release stored any bytes that a shell gave it.
+            own["yanked"] = own["yanked"].encode(errors="backslashreplace").decode()
+        record = from_fields(cls, own)
+        names = (record.filename, record.project, record.version, record.sha256)
+        if not all(isinstance(name, str) and name.isascii() for name in names):
+            raise TypeError("a name is not text")
+        return record
 
     @classmethod
     def loads(cls, data: bytes) -> Record | None:

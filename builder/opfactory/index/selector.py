@@ -87,6 +87,10 @@ def _unpack(sdist: bytes) -> dict[str, bytes]:
         return {name.partition("/")[2]: file.read() for name, file in files if file}
 
 
+def wheels_in(sdist: bytes | None) -> list[Candidate] | None:
+    return Catalog.loads(_unpack(sdist)[catalog.FILENAME]).wheels if sdist else None
+
+
 def renew(
     index: Index,
     read_newest: Callable[[], bytes | None],

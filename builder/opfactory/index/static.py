@@ -30,6 +30,8 @@ _Records = dict[str, Record]
 class StaticIndex(Index):
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.damaged: set[str] = set()
+        """The records that could not be read. A write makes each again, from its file."""
         self._gathered = Gathered()
         self._pace: selector.Pace | None = None
 
@@ -84,6 +86,8 @@ class StaticIndex(Index):
 
     def set_yanked(self, names: Iterable[str], reason: str | None) -> list[str]:
         """Yank files, or with None undo that. A name is a file's, or a binary's version."""
+        if reason and reason != reason.encode(errors="replace").decode():
+            raise InputError("--reason is not valid UTF-8. Type it again. Nothing was changed.")
         self._gather(())
         records = self.records().values()
         chosen = []
@@ -120,10 +124,10 @@ class StaticIndex(Index):
         # The selector comes last, as it pins what is on the other pages.
         for project in sorted(projects, key=lambda name: (name == LOADER, name)):
             self._render(
-                f"simple/{project}/index.html", partial(_for_project, pages.project_html, project)
+                f"simple/{project}/index.html", partial(for_project, pages.project_html, project)
             )
             self._render(
-                f"simple/{project}/index.json", partial(_for_project, pages.project_json, project)
+                f"simple/{project}/index.json", partial(for_project, pages.project_json, project)
             )
         self._render("simple/index.html", lambda records: pages.root_html(self._listed(records)))
         self._render("simple/index.json", lambda records: pages.root_json(self._listed(records)))
@@ -140,15 +144,22 @@ class StaticIndex(Index):
         return self._parse(self.store.read(_ALL_RECORDS))
 
     def _record(self, filename: str) -> Record:
-        return self._beside(filename) or self._adopt(filename, self.records().get(filename))
+        return self.beside(filename) or self._adopt(filename, self.records().get(filename))
 
-    def _beside(self, filename: str) -> Record | None:
-        return Record.loads(self.store.read(f"{PACKAGES}/{filename}.json") or b"")
+    def beside(self, filename: str) -> Record | None:
+        """Return the record that lies beside a file. ``records`` has only a copy."""
+        data = self.store.read(f"{PACKAGES}/{filename}.json")
+        record = Record.loads(data or b"")
+        if record and record.filename == filename:
+            return record
+        if data is not None:
+            self.damaged.add(f"{PACKAGES}/{filename}.json")
+        return None
 
     def _adopt(self, filename: str, known: Record | None) -> Record:
         """Write a file's record from the file itself."""
         record, metadata = describe(filename, self.store.read(f"{PACKAGES}/{filename}") or b"")
-        beside = self._beside(filename)
+        beside = self.beside(filename)
         if beside and beside.sha256 != record.sha256:
             raise FactoryError(
                 f"{filename} has changed since it was published. Restore it or remove it. To "
@@ -172,7 +183,8 @@ class StaticIndex(Index):
 
         def merge(data: bytes | None) -> bytes:
             nonlocal record
-            old = Record.loads(data or b"") or known
+            old = Record.loads(data or b"")
+            old = old if old and old.filename == record.filename else known
             if old is None or old.sha256 != record.sha256:
                 old = record
             record = replace(
@@ -199,7 +211,7 @@ class StaticIndex(Index):
         def gather(data: bytes | None) -> bytes:
             records, old = {}, self._parse(data)
             for name in self.filenames():
-                record = (None if name in stale else old.get(name)) or self._beside(name)
+                record = (None if name in stale else old.get(name)) or self.beside(name)
                 if record:
                     records[name] = record
             if data and records == old:
@@ -215,6 +227,10 @@ class StaticIndex(Index):
     def _newest_selector(self) -> bytes | None:
         name = selector.newest(n for n in self.store.names(PACKAGES) if n.endswith(".tar.gz"))
         return self.store.read(f"{PACKAGES}/{name}") if name else None
+
+    def has_current_selector(self) -> bool:
+        listed = selector.wheels_in(self._newest_selector())
+        return listed is None or set(listed) == set(self._candidates([]))
 
     def _candidates(self, _: list[Candidate]) -> list[Candidate]:
         return [
@@ -246,7 +262,7 @@ def _constant(data: bytes, _: bytes | None) -> bytes:
     return data
 
 
-def _for_project(
+def for_project(
     render: Callable[[str, list[Record]], bytes], project: str, records: list[Record]
 ) -> bytes:
     own = [record for record in records if record.project == project and record.is_offered]

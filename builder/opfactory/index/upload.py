@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
+import time
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
@@ -13,13 +15,18 @@ from ..ds_prebuilt_ops.resolver import query
 from ..ds_prebuilt_ops.resolver.rank import Candidate
 from ..ds_prebuilt_ops.resolver.simple import Client, Link
 from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PORTABLE
-from ..errors import InputError
+from ..errors import FactoryError, InputError
 from ..job import Job
 from ..system.process import CommandError
 from ..verified import Verified
 from . import selector
 from .interface import ConflictError, Index, refuse_personal
 from .record import describe
+
+_PAUSES = (1, 2, 4, 8, 15, *[30] * 29)
+"""In seconds."""
+CODE_ARTIFACT = r"(?<!/api)/pypi/[^/]+/simple/$"
+"""Its indexes have no root page, so only the form of the URL tells a new one from a mistake."""
 
 
 class UploadIndex(Index):
@@ -81,6 +88,7 @@ class UploadIndex(Index):
                 if self._holds(project, filename, data):  # Another publisher was quicker.
                     return False
                 raise
+        self._wait_until_listed(project, filename)
         return True
 
     def refresh(self, changed: Collection[str] = ()) -> None:
@@ -97,6 +105,8 @@ class UploadIndex(Index):
         failure: Exception = InputError(
             f"found no simple index below {self._url}. Name it with --index-url URL."
         )
+        if re.search(CODE_ARTIFACT, f"{base}/simple/"):
+            return f"{base}/simple"
         # pypiserver takes any other name for a project's, so devpi's spelling comes second.
         for url in (f"{base}/simple", f"{base}/+simple"):
             try:
@@ -111,6 +121,19 @@ class UploadIndex(Index):
         host = urlsplit(self._simple_url).hostname
         links = self._client.project(self._simple_url, project)
         return [link for link in links if urlsplit(link.page).hostname == host]
+
+    def _wait_until_listed(self, project: str, filename: str) -> None:
+        """Artifactory can take minutes, and a selector made meanwhile would lack the wheel."""
+        for pause in (*_PAUSES, None):
+            if any(link.filename == filename for link in self._links(project)):
+                return
+            if pause is None:
+                raise FactoryError(
+                    f"{filename} was uploaded, but after {sum(_PAUSES) // 60} minutes the index "
+                    "does not list it. Check --index-url, or wait and then run this again."
+                )
+            self._job.progress(f"waiting for the index to list {filename}")
+            time.sleep(pause)
 
     def _binaries(self) -> list[Link]:
         return [*self._links(BINARY), *self._links(PORTABLE)]

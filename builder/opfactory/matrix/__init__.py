@@ -7,6 +7,7 @@ from .portable import ops_of as portable_ops_of
 from .reader import Matrix, read
 from .sample import sample
 from .selection import select, select_rows
+from .template import starter
 
 __all__ = [
     "Matrix",
@@ -22,4 +23,5 @@ __all__ = [
     "select",
     "select_rows",
     "settle",
+    "starter",
 ]

@@ -47,6 +47,8 @@ class Project:
     layout: Layout
     manifest: Manifest
     """Without hashes, which are known only once auditwheel has had the files."""
+    python: str = ""
+    """The version that runs its hooks in a container."""
 
 
 @contextlib.contextmanager
@@ -139,7 +141,7 @@ def _write(
     (root / "pyproject.toml").write_text(_PYPROJECT)
     for module in (pep517_hooks, check_inputs, compile_object, wheelfile):
         shutil.copy(str(module.__file__), root)
-    return Project(layout, manifest)
+    return Project(layout, manifest, cell.python)
 
 
 def _target(blueprint: Blueprint, stack: Stack) -> Target:

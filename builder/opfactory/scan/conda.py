@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from .found import Result, UnclearError, bad_syntax, text_of
+from . import dependencies
+from .dependencies import Indexes
+from .found import Result, UnclearError, bad_syntax, knowing, text_of
 from .locations import not_pytorchs
 from .requirements import Requirements
 
@@ -39,7 +42,12 @@ def read(path: Path) -> list[Result]:
             raise bad_syntax(text, f"{entry!r} is not a conda package") from None
         versions[spec.name.normalized] = spec.version or ""
     if "deepspeed" in versions or pips.wants_deepspeed():
-        check_packages(set(versions))
+        wanted = dependencies.wanted(pips.listed, Indexes([]), versions.get("python", ""))
+        torch = next((versions[name] for name in _TORCH_PACKAGES & set(versions)), "")
+        if wanted and torch:
+            wanted = replace(wanted, torch=f"=={torch}" if torch[0].isdigit() else torch)
+        with knowing(None if "deepspeed" in versions else wanted):
+            check_packages(set(versions))
     return pips.stacks(path, versions.get("python", ""))
 
 

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from . import locations, machines
-from .found import Found, NotPinnedError, UnclearError
+from .found import Found, NotPinnedError, UnclearError, Wanted, knowing
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,32 @@ def location_in(table: Mapping[str, Any]) -> str:
 
 
 def wants_deepspeed(dependencies: Sequence[Dependency]) -> bool:
-    wanted = (one for one in dependencies if not one.is_constraint)
-    return any(one.name == "deepspeed" or one.brings_deepspeed for one in wanted)
+    listed = (one for one in dependencies if not one.is_constraint)
+    return any(one.name == "deepspeed" or one.brings_deepspeed for one in listed)
+
+
+def wanted(dependencies: Sequence[Dependency], indexes: Indexes, pythons: str) -> Wanted | None:
+    """There is no telling with a DeepSpeed that comes from no index."""
+    deepspeeds = [one for one in dependencies if one.name == "deepspeed"]
+    torches = [one for one in dependencies if one.name == "torch"]
+    if any(one.location or one.marker for one in deepspeeds):
+        return None
+    deepspeed, torch = (
+        ",".join(str(one.specifier) for one in some if one.specifier and not one.marker)
+        for some in (deepspeeds, torches)
+    )
+    sources = [f"{one.specifier} {one.location} {indexes.named.get(one.index)}" for one in torches]
+    return Wanted(deepspeed, torch, pythons, " ".join([*sources, *indexes.shared]))
 
 
 def stack(
     path: Path, dependencies: Sequence[Dependency], indexes: Indexes, pythons: str = ""
 ) -> Found:
+    with knowing(wanted(dependencies, indexes, pythons)):
+        return _stack(path, dependencies, indexes, pythons)
+
+
+def _stack(path: Path, dependencies: Sequence[Dependency], indexes: Indexes, pythons: str) -> Found:
     deepspeeds = [one for one in dependencies if one.name == "deepspeed"]
     torches = [one for one in dependencies if one.name == "torch"]
     if any(one.location and not one.marker for one in deepspeeds):

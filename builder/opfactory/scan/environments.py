@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..cell import host_arch
 from ..ds_prebuilt_ops.spec.environment import read_deepspeed, read_torch, text_of
-from ..ds_prebuilt_ops.spec.names import BUILD_COMMAND
-from .found import Found, Result, UnclearError, real
+from ..ds_prebuilt_ops.spec.names import BUILD_COMMAND, numbers
+from .found import Found, Result, UnclearError, Wanted, knowing, real
 
 SITE_NAMES = ("site-packages", "dist-packages")
 _ADDED_SITE = re.compile(r"""addsitedir\(\s*r?["']([^"']+)["']\s*\)""")
@@ -105,10 +105,13 @@ def _read_sites(sites: list[Path], python: str | None) -> list[Result]:
     torch, deepspeed = read_torch(torch_folder), read_deepspeed(deepspeed_folder)
     if not torch.is_release or "+" in deepspeed.version:
         what = f"DeepSpeed {deepspeed.version}" if torch.is_release else f"torch {torch.version}"
-        raise UnclearError(
-            f"its {what} is not the project's own release, so no cell of a matrix fits it. "
-            f"Use `{BUILD_COMMAND}` there"
-        )
+        release = ".".join(map(str, numbers(torch.version)[:3]))
+        wanted = Wanted(f"=={deepspeed.version}", f"=={release}", python or "", torch.cuda)
+        with knowing(wanted):
+            raise UnclearError(
+                f"its {what} is not the project's own release, so no cell of a matrix fits it. "
+                f"Use `{BUILD_COMMAND}` there"
+            )
     tags = "".join(map(text_of, torch_folder.parent.glob("torch-*.dist-info/WHEEL")))
     if re.search("-(win_|macosx_)", tags):
         raise UnclearError("its torch is not for Linux, and the factory builds only for Linux")

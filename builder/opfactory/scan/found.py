@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +13,27 @@ import charset_normalizer
 _MOST_BYTES = 64 << 20
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What a project allows, as ranges. That is all that matters to the portable wheel."""
+
+    deepspeed: str
+    torch: str = ""
+    python: str = ""
+    torch_source: str = ""
+    """Any text that may name torch's flavour: a version, a file name, or indexes."""
+
+
 class UnclearError(Exception):
-    """Its text is the reason, and what to do."""
+    """Its text is the reason why there is no exact cell, and what to do."""
+
+    wanted: Wanted | None = None
+
+    def about(self, part: str) -> UnclearError:
+        """Return the same error, for one part of a file."""
+        error = type(self)(f"{part}, {self}")
+        error.wanted = self.wanted
+        return error
 
 
 class NotPinnedError(UnclearError):
@@ -40,6 +61,16 @@ class Found:
 
 Result = Found | UnclearError
 """One file can hold several stacks, and one that is unclear must not hide the others."""
+
+
+@contextlib.contextmanager
+def knowing(wanted: Wanted | None) -> Iterator[None]:
+    """An UnclearError within this still tells that much."""
+    try:
+        yield
+    except UnclearError as error:
+        error.wanted = error.wanted or wanted
+        raise
 
 
 def text_of(path: Path) -> str:

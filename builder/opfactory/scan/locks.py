@@ -7,9 +7,10 @@ from typing import Any
 
 import tomli
 
+from ..ds_prebuilt_ops.spec.names import numbers
 from . import locations, machines
 from .dependencies import location_in
-from .found import Found, Result, UnclearError, text_of
+from .found import Found, Result, UnclearError, Wanted, knowing, text_of
 from .machines import Machine
 
 _Table = dict[str, Any]
@@ -31,7 +32,8 @@ def read(path: Path) -> list[Result]:
     if not deepspeeds:
         return []
     wheels = [wheel for torch in torches for wheel in _wheels(torch)]
-    machine = machines.choose(path, _pythons(lock), wheels)
+    with knowing(_wanted(deepspeeds, torches, _pythons(lock))):
+        machine = machines.choose(path, _pythons(lock), wheels)
     deepspeeds = [one for one in deepspeeds if _is_for(one, machine)]
     torches = [one for one in torches if _is_for(one, machine)]
     if not deepspeeds or not torches:
@@ -66,6 +68,14 @@ def _stack(deepspeed: _Table, torch: _Table, machine: Machine) -> Result:
     index = torch.get("index") or source.get("registry") or source.get("url")
     indexes = (index,) if index else ()
     return Found(deepspeed["version"], machine.python, version, machine.arch, indexes, wheel)
+
+
+def _wanted(deepspeeds: list[_Table], torches: list[_Table], pythons: str) -> Wanted | None:
+    releases, versions = ({one.get("version", "") for one in of} for of in (deepspeeds, torches))
+    if len(releases) > 1 or any(map(_location, deepspeeds)) or not all(versions):
+        return None
+    oldest = f"=={min(versions, key=numbers)}" if versions else ""
+    return Wanted(f"=={releases.pop()}", oldest, pythons, " ".join(versions))
 
 
 def _pythons(lock: _Table) -> str:

@@ -43,7 +43,7 @@ def read(path: Path) -> list[Result]:
             results.append(dependencies.stack(path, listed, _indexes(tools), pythons))
         except UnclearError as error:
             chosen = " and ".join(sorted(names - {_MAIN}))
-            results.append(type(error)(f"with {chosen}, {error}") if chosen else error)
+            results.append(error.about(f"with {chosen}") if chosen else error)
     if results and "pixi" in tools:
         # pixi's table can take torch from conda, or from an index of its own.
         raise NotPinnedError("its [tool.pixi] is not read. Scan its pixi.lock")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import matrix
-from ..cell import AXES, PYPI, Release
+from ..cell import AXES, PYPI, Release, host_arch
 from ..ds_prebuilt_ops.spec.names import numbers
 from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import InputError
@@ -17,16 +17,32 @@ from ..matrix import spelling
 from ..matrix.reader import DEFAULTS
 from ..recipes import Recipes
 from ..recipes.yamlfile import Place
-from . import flavours, kinds
-from .found import Found, NotPinnedError, NotUnderstoodError, Result, UnclearError, real
+from . import flavours, kinds, portable
+from .found import Found, NotPinnedError, NotUnderstoodError, Result, UnclearError, knowing, real
 from .places import Places
 
 Stacks = dict[tuple[str, ...], list[Path]]
 """The five values of each stack, and where it was found."""
 
 
+@dataclass(frozen=True)
+class Survey:
+    stacks: Stacks
+    portable: dict[str, list[Path]]
+    """Each release of DeepSpeed, with the places that the portable wheel serves from it."""
+    only_portable: list[str]
+    """Those of these places that give no exact stack, each with the reason."""
+    unclear: list[str]
+    """The places that nothing serves, each with the reason."""
+
+
 def scan(paths: Sequence[Path], recipes: Recipes) -> tuple[Stacks, list[str]]:
-    """Also return, for each place that gives no stack, its path and the reason."""
+    """Return the exact stacks, and for each place that gives none, its path and the reason."""
+    found = survey(paths, recipes)
+    return found.stacks, [*found.only_portable, *found.unclear]
+
+
+def survey(paths: Sequence[Path], recipes: Recipes) -> Survey:
     places = Places()
     for root in paths:
         places.add(root)
@@ -37,33 +53,51 @@ def scan(paths: Sequence[Path], recipes: Recipes) -> tuple[Stacks, list[str]]:
         if (clear := [one for one in its if isinstance(one, Found)])
     }
     stacks: Stacks = {}
-    unclear = places.problems
+    served: dict[str, list[Path]] = {}
+    only_portable, unclear = [], places.problems
     for path, its in results.items():
         # conda's base may have no DeepSpeed itself, and hold environments that do.
         if path in paths and not any(results[one] for one in results if one.is_relative_to(path)):
             unclear.append(f"{path}: it has no DeepSpeed.")
         for result in _not_settled_elsewhere(path, its, found):
+            if release := portable.release_for(result, recipes):
+                served.setdefault(release, []).append(path)
+            reasons = only_portable if release else unclear
             if isinstance(result, Found):
                 try:
                     stacks.setdefault(_axes(result, path, recipes), []).append(path)
                 except (ValueError, InputError) as error:
-                    unclear.append(f"{path}: {error}")
+                    reasons.append(f"{path}: {error}")
             elif path in paths or not isinstance(result, NotUnderstoodError):
-                unclear.append(f"{path}: {result}.")
+                reasons.append(f"{path}: {result}.")
     ordered = sorted(stacks, key=lambda axes: ([numbers(value) for value in axes], axes))
-    return (
+    return Survey(
         {axes: list(dict.fromkeys(stacks[axes])) for axes in ordered},
+        {name: list(dict.fromkeys(served[name])) for name in sorted(served, key=numbers)},
+        [redact(line) for line in dict.fromkeys(only_portable)],
         [redact(line) for line in dict.fromkeys(unclear)],
     )
 
 
-def matrix_text(stacks: Stacks) -> str:
-    lines = ["include:"]
+def matrix_text(stacks: Stacks, first: Sequence[str] = ()) -> str:
+    lines = ["include:", *first]
     for axes, paths in stacks.items():
         more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
         values = ", ".join(f"{axis}: {value}" for axis, value in zip(AXES, axes, strict=True))
         lines += [f"  # {json.dumps(str(paths[0]))}{more}", f"  - {{{values}}}"]
     return "\n".join(lines)
+
+
+def portable_entry(found: Survey, recipes: Recipes) -> list[str]:
+    """Where every place has an exact cell, it is only a comment."""
+    if not found.portable:
+        return []
+    releases, arch = ", ".join(found.portable), host_arch()
+    values = f"python: any, torch: any, cuda: {recipes.portable.cuda}, arch: {arch}"
+    return [
+        "  # The portable wheel. For the training ops, it can take the place of the cells below.",
+        f"  {'' if found.only_portable else '# '}- {{deepspeed: [{releases}], {values}}}",
+    ]
 
 
 def _read(path: Path, reader: kinds.Reader, recipes: Recipes) -> list[Result]:
@@ -82,7 +116,8 @@ def _with_flavour(result: Result, recipes: Recipes) -> Result:
     if not isinstance(result, Found):
         return result
     try:
-        return replace(result, torch=flavours.torch_with_flavour(result, recipes.torch.index))
+        with knowing(portable.wanted_by(result)):
+            return replace(result, torch=flavours.torch_with_flavour(result, recipes.torch.index))
     except UnclearError as error:
         return error
 

@@ -85,6 +85,12 @@ def fused_adam() -> dict[str, Any]:
         optimizer.step()
         accelerator.synchronize()
         times.append(time.perf_counter() - started)
+    if values.is_cuda:  # Were the step not on this stream too, it would read the old gradient.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(10**9)
+            gradient.neg_()
+            optimizer.step()
+        accelerator.synchronize()
     result = parameter.detach().cpu()
     return {
         "ok": True,
