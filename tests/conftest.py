@@ -25,7 +25,15 @@ def pytest_collection_modifyitems(items):
 
 
 def _has_own_stack(item):
-    names = ("async_io", "bits", "portable", "quiet_import", "releases", "small_cuda_cell")
+    names = (
+        "async_io",
+        "bits",
+        "portable",
+        "portable_install",
+        "quiet_import",
+        "releases",
+        "small_cuda_cell",
+    )
     names += ("torch_compile", "triton_helper")
     return item.path.stem.removeprefix("test_") in names
 

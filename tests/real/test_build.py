@@ -65,10 +65,15 @@ def test_other_inputs_under_a_published_revision_are_refused(quick, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_factory_from_a_git_url_builds_the_same_bytes(quick, new_build, tree, no_qemu):
+def test_the_factory_from_a_git_url_builds_the_same_bytes(
+    quick, new_build, tree, no_qemu, cache, tmp_path
+):
+    """With a cache of its own, which has only the downloads."""
     real.commit_all(tree)
-    second = new_build(f"git+{tree.as_uri()}", no_qemu)
-    assert "built: " in second.result.stdout
+    own = real.cache_with_downloads(cache, tmp_path / "cache")
+    second = new_build(f"git+{tree.as_uri()}", no_qemu | {"OPFACTORY_CACHE": own})
+    assert "compiled cpu_adam_impl.cpp" in second.result.stderr
+    assert "reused cpu_adam_impl.cpp" not in second.result.stderr
     assert second.wheel.read_bytes() == quick.wheel.read_bytes()
 
 

@@ -1,4 +1,4 @@
-"""`opfactory install`, for a user who has the quick cell's torch and DeepSpeed."""
+"""`opfactory install` and exact wheels, for a user who has the quick cell's torch and DeepSpeed."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from opfactory.personal.order import order_for
 from opfactory.provision import existing
 from support import real, tiny
 
-OPS = ["--ops", "cpu_adam,shm_comm"]
+OPS = ["--ops", "cpu_adam,shm_comm", "--exact"]
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,8 @@ def test_it_builds_the_ordinary_cell_once_and_ends_with_doctor(install, user, qu
 
     kept = re.search(r"opfactory publish (\S+) --to", built.stdout)[1]
     published = quick.run("publish", kept, "--to", tmp_path)
-    assert "loading and running" not in published.stderr
+    assert "qemu" not in built.stderr
+    assert "qemu" in published.stderr
     assert real.wheel_in(tmp_path).path.read_bytes() == quick.wheel.read_bytes()
 
     assert install("--ops", "cpu_adam").stdout.startswith("already installed")

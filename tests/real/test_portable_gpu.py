@@ -134,7 +134,8 @@ def test_an_old_driver_is_named(builds, tmp_path):
         "int cuDriverGetVersion(int *found) { return *found = 11080, 0; }"
     )
     gcc = f"{toolchain.triple(host_arch())}-gcc"
-    builds.run(gcc, "-shared", "-o", tmp_path / "libcuda.so.1", tmp_path / "old.c")
+    flags = ["-shared", "-Wl,-soname,libcuda.so.1", "-o", tmp_path / "libcuda.so.1"]
+    builds.run(gcc, *flags, tmp_path / "old.c")
     code = (
         "import torch\nfrom deepspeed.ops.op_builder import QuantizerBuilder\n"
         "op = QuantizerBuilder().load()\n"

@@ -59,7 +59,9 @@ def test_install_builds_for_the_gpus_in_sight_and_no_index_takes_that(
     user, opfactory, no_qemu, nvml, tmp_path
 ):
     user.pip("uninstall", "--yes", "ds-prebuilt-ops-bin")
-    result = opfactory("install", user.python, "--ops", "fused_lamb", env=no_qemu | nvml("9.0"))
+    result = opfactory(
+        "install", user.python, "--ops=fused_lamb", "--exact", env=no_qemu | nvml("9.0")
+    )
     assert re.match(r"built and installed: 1\+ds\.0\.16\.9\.torch\S+\.0\n", result.stdout)
     assert "only for the GPU architectures 9.0" in result.stdout
     assert "has machine code: the ops and torch" in result.stdout

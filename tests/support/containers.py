@@ -30,18 +30,19 @@ def podman(tmp_path_factory):
         for role in ("BUILD", "VERIFY"):
             patch.setenv(f"OPFACTORY_{role}_BASE", BASE)
         if tools.run(program, "image", "exists", BASE, status=None).returncode:
-            tools.run(program, "import", _minimal_system(folder), BASE)
+            tools.run(program, "import", minimal_system(folder), BASE)
         yield lambda *arguments, **options: tools.run(program, *arguments, **options)
 
 
-def _minimal_system(folder):
+def minimal_system(folder, *packages):
     """Pack this system's own release, from the sources that its apt uses."""
     root = [] if os.geteuid() == 0 else [tools.need("sudo"), "--non-interactive"]
     query = ["indextargets", "--format", "$(RELEASE) $(REPO_URI)", "Component: main"]
     sources = map(shlex.split, tools.run(tools.need("apt-get"), *query).stdout.splitlines())
     release, mirror = next(source for source in sources if "-" not in source[0])
     system, archive = folder / "system", folder / "system.tar"
-    tools.run(*root, tools.need("debootstrap"), "--variant=minbase", release, system, mirror)
+    options = ["--variant=minbase", *([f"--include={','.join(packages)}"] if packages else [])]
+    tools.run(*root, tools.need("debootstrap"), *options, release, system, mirror)
     tools.run(*root, "chmod", "755", system / "root")  # The tests' cache may be mounted below it.
     tools.run(*root, "tar", "-C", system, "--exclude=./var/cache/apt", "-cf", archive, ".")
     tools.run(*root, "rm", "-rf", system)

@@ -58,6 +58,8 @@ def listen(pointer):
     demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     demangle.restype = ctypes.c_char_p
     name = demangle(launch.kernel, None, None, None).decode()
+    if "at::native::" in name:  # torch's own, as when pybind11 prints a tensor in a TypeError.
+        return 0
     kinds = re.findall(r"(?:[^,<]|<[^>]*>)+", name[name.rindex("(") + 1 : -1])
     launches.append(row := {"kernel": name, "device": launch.device, "stream": launch.stream})
     row["shape"] = [list(launch.grid), list(launch.block), launch.shared_bytes]

@@ -103,6 +103,13 @@ def build(opfactory, folder, **matrix):
     return result
 
 
+def cache_with_downloads(cache, folder):
+    folder.mkdir()
+    for kind in ("conda-downloads", "files", "packages", "sdists", "toolchains", "torch"):
+        (folder / kind).symlink_to(cache.folder(kind))
+    return folder
+
+
 def install_factory(folder, requirement, python=sys.executable):
     tools.run(python, "-m", "venv", folder)
     tools.run(folder / "bin/pip", "install", requirement)

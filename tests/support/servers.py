@@ -33,10 +33,9 @@ def free_port():
 
 
 @contextlib.contextmanager
-def process(port, *command):
-    server = subprocess.Popen(
-        [str(word) for word in command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
+def process(port, *command, cwd=None):
+    quiet = subprocess.DEVNULL
+    server = subprocess.Popen([str(word) for word in command], stdout=quiet, stderr=quiet, cwd=cwd)
     try:
         for _ in range(1200):
             assert server.poll() is None, f"{command} exited"

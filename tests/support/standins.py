@@ -16,6 +16,7 @@ from opfactory.ds_prebuilt_ops.spec.manifest import Manifest, Op
 from opfactory.ds_prebuilt_ops.spec.names import ANY, BINARY_PACKAGE, flavour
 from opfactory.ds_prebuilt_ops.spec.wheelfile import dist_info, write_wheel
 from opfactory.index.record import describe
+from opfactory.project import sbom
 from opfactory.project.metadata import core_metadata
 from opfactory.verified import Verified
 
@@ -49,21 +50,31 @@ def package(folder, name, version, files, requires=()):
     return write_wheel(folder, name, version, "py3-none-any", {**files, **metadata})
 
 
-def torch(folder, version, cuda=None, *, hip=None, commit=None, gpu_code=b"", requires=()):
+def torch(
+    folder,
+    version,
+    cuda=None,
+    *,
+    hip=None,
+    commit=None,
+    gpu_code=b"",
+    requires=(),
+    init=IMPORT_TRAP,
+):
     public = version.partition("+")[0]
     full = version if "+" in version else f"{version}+{flavour(cuda or 'cpu')}"
     text = (
         f"from typing import Optional\n__version__ = {full!r}\ncuda: Optional[str] = {cuda!r}\n"
         f"git_version = {commit or commit_of(public)!r}\nhip: Optional[str] = {hip!r}\n"
     )
-    files = {"torch/__init__.py": IMPORT_TRAP, "torch/version.py": text.encode()}
+    files = {"torch/__init__.py": init, "torch/version.py": text.encode()}
     files["torch/lib/libtorch_python.so"] = b"\0sm_%d\0" + gpu_code + b"\0"
     return package(folder, "torch", version, files, requires)
 
 
-def deepspeed(folder, version, kernel=KERNEL):
+def deepspeed(folder, version, kernel=KERNEL, init=IMPORT_TRAP):
     files = {
-        "deepspeed/__init__.py": IMPORT_TRAP,
+        "deepspeed/__init__.py": init,
         "deepspeed/git_version_info_installed.py": f"version='{version}'\n".encode(),
         "deepspeed/ops/csrc/adam.cpp": kernel,
     }
@@ -132,6 +143,8 @@ def binary(folder, cell, revision=1, ops=None, probe=b"\x7fELF", loader="0.1.0",
         manifest.inputs["deepspeed"] = list(DEEPSPEEDS)
     version = str(manifest.version)
     files[f"{package}/__init__.py"] = b""
+    for path in (sbom.PATH, "licenses/deepspeed/LICENSE"):
+        files[f"{dist_info(name, version)}/{path}"] = b""
     files[cell.manifest_path] = manifest.dumps().encode()
     files[f"{dist_info(name, version)}/METADATA"] = core_metadata(manifest, [], _recipes())
     wheel = write_wheel(folder, name, version, wheel_tag(cell), files)

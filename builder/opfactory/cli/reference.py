@@ -19,7 +19,7 @@ VARIABLES = {
     "In a job": {
         "DS_PREBUILT_OPS": (
             "What happens to an op that no wheel serves. `strict`, the default, raises an error. "
-            "`fallback` warns, and lets DeepSpeed compile it. `off` lets DeepSpeed compile every op."
+            "`fallback` warns, and lets DeepSpeed compile it. `off` lets it compile every op."
         ),
         loading.TORCH_COMPILE: (
             "Whether DeepSpeed's own `torch.compile` functions are compiled: `on`, `off`, or by "

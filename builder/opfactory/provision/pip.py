@@ -44,10 +44,7 @@ _REFUSED = (
     r"\b(?P<status>40[13]|429|5\d\d) (Client|Server) Error"
     r"|too many (?P<repeated>\d+) error responses"
 )
-_UNREACHABLE = (
-    r"Could not fetch URL (\S+): (?:connection error|timed out).*"
-    r"(?:NewConnectionError|NameResolutionError|ConnectTimeoutError|ProxyError|timed out)"
-)
+_UNREACHABLE = r"Could not fetch URL (\S+): (connection error|timed out)"
 
 
 class IndexRefusedError(FactoryError):
@@ -126,7 +123,8 @@ def _diagnose(error: CommandError, log: str, is_pinned: bool) -> tuple[Exception
         return FactoryError(f"a download is cut short or damaged. Check the index. {error}"), True
     refusal = re.search(_REFUSED, log + error.output)
     # With an index that did answer, the one that did not may have nothing to do with it.
-    if (down := re.search(_UNREACHABLE, log)) and not (refusal or "Fetched page http" in log):
+    down = "No matching distribution" in error.output and re.search(_UNREACHABLE, log)
+    if down and not (refusal or "Fetched page http" in log):
         text = f"there is no network: pip cannot reach {redact(down[1])}"
         return NoNetworkError(f"{text}. Check the connection, and any proxy."), False
     if refusal is None:

@@ -6,6 +6,7 @@ C++ code never triggers ``__torch_function__``, so nothing here does.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 from typing import Any
 
 import torch
@@ -83,12 +84,13 @@ def leave_device(context: Any) -> None:
     context.__exit__(None, None, None)
 
 
-def refuse_driver(supported: int, runtime: int) -> None:
-    """Both are versions of CUDA, written as 12080 for 12.8."""
+def refuse_driver(cuda_major: int) -> None:
+    version = ctypes.c_int()  # 12080 stands for 12.8.
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
     raise RuntimeError(
         f"The GPU ops of ds-prebuilt-ops' portable wheel need an NVIDIA driver for CUDA "
-        f"{runtime // 1000}.0 or newer. This node's is for CUDA {supported // 1000}."
-        f"{supported % 1000 // 10}. Update the driver."
+        f"{cuda_major}.0 or newer. This node's is for CUDA {version.value // 1000}."
+        f"{version.value % 1000 // 10}. Update the driver."
     )
 
 

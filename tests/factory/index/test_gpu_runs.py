@@ -71,3 +71,28 @@ def test_a_result_for_other_bytes_is_refused(wheel, folder, command, tmp_path):
     wheel.files[MANIFEST_PATH] += b" "
     path = result(tmp_path / "result.json", wheel)
     assert "has no wheel" in command("record", path, "--index", folder.destination, status=2).stderr
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    ("before", "prefix"),
+    [
+        ("[INFO] Setting ds_accelerator to cuda {auto}\n", ""),
+        ("srun: queued\n", " 0: "),
+        ("", "0: "),
+    ],
+)
+def test_a_result_is_found_in_a_jobs_log(wheel, folder, command, tmp_path, indent, before, prefix):
+    path = result(tmp_path / "result.json", wheel, gpu="H100\x1b[2J", status="failed")
+    lines = json.dumps(json.loads(path.read_text()), indent=indent).splitlines()
+    path.write_text(before + "".join(f"{prefix}{line}\n" for line in lines) + "done\n")
+    assert "on H100\\x1b[2J," in command("record", path, "--index", folder.root).stdout
+    shown = command("status", folder.root).stdout
+    assert "failed on a GPU: 1" in shown
+    assert "fused_adam on H100\\x1b[2J" in shown
+
+
+def test_two_results_in_one_file_are_not_taken_for_one(wheel, folder, command, tmp_path):
+    path = tmp_path / "result.json"
+    path.write_text("\n".join(result(path, wheel, status=s).read_text() for s in ("ran", "failed")))
+    assert "several results" in command("record", path, "--index", folder.root, status=2).stderr

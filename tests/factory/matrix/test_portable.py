@@ -22,10 +22,34 @@ def plan(tmp_path, recipes):
 def test_all_releases_go_into_one_cell_for_each_machine_type(plan, job):
     x86, arm = plan(arch=["x86_64", "aarch64"], python="Any").cells
     assert (x86.axes["deepspeed"], arm.name) == ("0.15.0,0.20.3", "portable-aarch64")
-    assert dict(x86.omitted)["quantizer"] == "only exact wheels have it"
+    assert dict(x86.omitted)["quantizer"].endswith("built with `cuda: cpu`")
     resolved = blueprint.resolve(job, x86)
     assert resolved.filename == "ds_prebuilt_ops_portable-1-cp310-abi3-manylinux_2_28_x86_64.whl"
     assert ["pin_memory" in part.cell.ops for part in resolved.parts] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("cuda", "wanted", "gpu_arch"),
+    [
+        ("12.8", "auto", "7.0 8.0 9.0 10.0 12.0+PTX"),
+        ("13.0", "auto", "7.5 8.0 9.0 10.0 11.0 12.0+PTX"),
+        ("12.8", ["H100", "B300", "GB10"], "9.0 10.0 12.0"),
+        ("12.9", ["sm_100f", "sm_103f", "compute_120f"], "10.0 10.3 12.0+PTX"),
+    ],
+)
+def test_a_toolkit_adds_the_gpu_ops(plan, cuda, wanted, gpu_arch):
+    (cell,) = plan(cuda=cuda, gpu_arch=wanted).cells
+    assert (" ".join(cell.gpu_arch), cell.omitted) == (gpu_arch, ())
+
+
+def test_in_an_exact_cell_too_a_newer_gpu_gets_the_code_that_runs_on_it(plan):
+    stack = {"python": "3.12", "torch": "2.10.0", "cuda": "12.8", "arch": "x86_64"}
+    found = plan(**stack, deepspeed="0.20.3", gpu_arch=["H100", "B300", "10.3a"])
+    assert found.cells[0].gpu_arch == ("9.0", "10.0")
+    assert [note.text for note in found.notes] == [
+        "narrowed: CUDA 12.8 cannot compile for 10.3a",
+        "replaced: CUDA 12.8 does not know 10.3, which runs the code for 10.0",
+    ]
 
 
 def test_an_op_brings_those_that_it_loads(plan):
@@ -51,12 +75,15 @@ def test_a_ci_job_selects_it(plan):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"cuda": "12.8"}, "needs `cuda: cpu`"),
-        ({"cuda": "pypi"}, "needs `cuda: cpu`"),
+        ({"cuda": "11.8"}, "names the toolkit"),
+        ({"cuda": "pypi"}, "names the toolkit"),
+        ({"cuda": ["cpu", "12.8"]}, "they differ in `cuda`"),
+        ({"cuda": "13.0", "gpu_arch": "V100"}, "cannot compile for 7.0"),
         ({"python": "3.11"}, "only with each other"),
         ({"deepspeed": "0.14.5"}, "releases >=0.15, and not 0.14.5"),
         ({"deepspeed": {"path": "fork"}}, "releases >=0.15, and not path:"),
-        ({"ops": ["cpu_adam", "quantizer"]}, "quantizer, but only exact wheels have it"),
+        ({"ops": ["cpu_adam", "quantizer"]}, "quantizer, but it is for GPUs"),
+        ({"cuda": "12.8", "ops": "random_ltd"}, "random_ltd, but only exact wheels have it"),
         ({"deepspeed": "0.15.0", "ops": "pin_memory"}, "none of these releases has it"),
         ({"include": {"deepspeed": "0.15.0", "revision": 2}}, "they differ in `revision`"),
     ],

@@ -12,7 +12,8 @@ def test_of_two_active_environments_the_first_on_path_is_taken(monkeypatch):
         assert active_environment() == expected
 
 
-def test_with_none_active_it_says_how_to_name_one(monkeypatch):
+def test_with_none_active_it_says_how_to_name_one(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
     with pytest.raises(InputError, match=r"opfactory install \.venv"):

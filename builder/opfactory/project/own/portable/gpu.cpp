@@ -10,11 +10,7 @@ void check_cuda(cudaError_t status)
 {
     if (status == cudaSuccess) return;
     cudaGetLastError();  // Or the next call would get it again.
-    if (status == cudaErrorInsufficientDriver) {
-        int driver = 0;
-        cudaDriverGetVersion(&driver);
-        call<void>("refuse_driver", driver, CUDART_VERSION);
-    }
+    if (status == cudaErrorInsufficientDriver) call<void>("refuse_driver", CUDART_VERSION / 1000);
     TORCH_CHECK(false, "CUDA error: ", cudaGetErrorString(status));
 }
 

@@ -1,0 +1,155 @@
+import json
+import re
+import shlex
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from opfactory.personal import choice, shelf
+from support import servers, standins, tools
+
+OURS = {"ds-prebuilt-ops", "ds-prebuilt-ops-bin"}
+
+
+def printed_after(text, words):
+    return shlex.split(re.search(f"{words} (.*)", text)[1])
+
+
+@pytest.mark.parametrize("suffix", ["", ".metadata"])
+@pytest.mark.parametrize("page", ["index.html", "index.json"])
+def test_a_file_that_was_altered_on_the_server_is_refused(user, team, command, suffix, page):
+    for other in set(team.root.glob("simple/*/index.*")) - set(team.root.glob(f"simple/*/{page}")):
+        other.unlink()
+    with team.wheel.with_name(team.wheel.name + suffix).open("ab") as file:
+        file.write(b"\n")  # It is still a wheel that opens.
+    refusal = command("install", user.prefix, "--index-url", team.url, status=1).stderr
+    assert "does not match the hash on the index's page" in refusal
+    assert not OURS & user.versions().keys()
+
+
+def test_yanked_bytes_are_refused_however_they_come_unless_pinned(user, team, command, monkeypatch):
+    install = ["install", user.prefix, "--index-url", team.url, "--ops", "cpu_adam", "--exact"]
+    command(*install)
+    command("yank", team.wheel.name, "--index", team.root, "--reason", "wrong \x1b[2Jresults")
+
+    def build_the_same(job, cell):
+        return shelf.keep_built(job, team.wheel, [])
+
+    monkeypatch.setattr(choice, "build_cell", build_the_same)
+    monkeypatch.setattr(choice.existing, "has_released_deepspeed", lambda *_: True)
+    # The first time it is built again. The second time it is also there from an earlier run.
+    for _ in range(2):
+        refusal = command(*install, status=1).stderr
+        assert "has yanked ds-prebuilt-ops-bin==1+ds.0.20.2" in refusal
+        assert "wrong \\x1b[2Jresults" in refusal
+    assert "--revision" not in user.cli("install", "-i", team.url, status=1).stderr
+    assert command(*install, "--revision", "1").stdout.startswith("already installed")
+
+    team.publish(2)
+    assert command(*install).stdout.startswith("installed from the index: 1+ds.0.20.2")
+    assert user.versions()["ds-prebuilt-ops-bin"].endswith(".2")
+    assert "revision 7" in command(*install, "--revision", "7", status=1).stderr
+
+
+def test_what_pip_freeze_prints_installs_again(user, team, command, make_environment, tmp_path):
+    command("install", user.prefix, "--index-url", team.url)
+    shutil.rmtree(team.root)
+    lines = user.pip("freeze").stdout.splitlines()
+    (tmp_path / "frozen.txt").write_text("\n".join(one for one in lines if "prebuilt" in one))
+    other = make_environment()
+    other.pip("install", "-r", tmp_path / "frozen.txt")
+    assert other.versions().keys() == OURS
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_wheelhouse_installs_by_hash_with_no_index(
+    user, team, command, make_environment, tmp_path, installer
+):
+    install = ["install", user.prefix, "--index-url", team.url]
+    command(*install)
+    said = command(*install, "--wheelhouse", tmp_path / "my wheels").stdout
+    shutil.rmtree(tmp_path / "cache")
+    other = make_environment(installer)
+    other.pip(*printed_after(said, "run: pip"), "--require-hashes")
+    assert other.versions().keys() == OURS
+
+
+def test_a_wheelhouse_overwrites_no_requirements_of_the_users(user, command, tmp_path):
+    (tmp_path / "requirements.txt").write_text("torch\n")
+    assert "another folder" in command("install", user.prefix, "--wheelhouse=.", status=2).stderr
+    assert (tmp_path / "requirements.txt").read_text() == "torch\n"
+    assert "--wheelhouse" in command("install", "--deepspeed=0.20.3", status=2).stderr
+    refusal = command("install", "--deepspeed=0.9.0", "--wheelhouse=w", status=2).stderr
+    assert "no portable wheel" in refusal
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry"])
+def test_in_a_project_the_printed_line_makes_the_ops_last(user, team, command, tmp_path, tool):
+    project = tmp_path / "job"
+    (project / "src").mkdir(parents=True)
+    shutil.copytree(tmp_path / "stack", project / "stack")
+    wheels = [f"stack/{path.name}" for path in sorted(project.glob("stack/*.whl"), reverse=True)]
+    (project / "pyproject.toml").write_text(
+        f'[project]\nname = "job"\nversion = "1"\nrequires-python = "=={standins.PYTHON}.*"\n'
+        "[tool.poetry]\npackage-mode = false\n"
+    )
+    tools.run(user.python, "-m", "venv", "--without-pip", project / ".venv")
+    variables = user.variables | {"POETRY_KEYRING_ENABLED": "false"}
+    variables["PATH"] = variables["PATH"].partition(":")[2]
+
+    def run(*arguments):
+        return tools.run(tools.need(tool), *arguments, base=variables, cwd=project)
+
+    run("add", *wheels)
+    said = command("install", "--index-url", team.url, cwd=project / "src").stdout
+    run(*printed_after(said, f"part of the project, run: {tool}"))
+    shutil.rmtree(next(project.glob(".venv/lib/*/site-packages")))
+    tools.run(user.python, "-m", "venv", "--without-pip", project / ".venv")
+    run("sync")
+    assert "No problem found" in run("run", "ds-prebuilt-ops", "doctor").stdout
+    again = command("install", "--index-url", team.url, cwd=project).stdout
+    assert again.startswith("already installed")
+    assert "part of the project" not in again
+
+
+def test_with_no_environment_active_the_python_on_path_that_has_torch_is_taken(
+    user, team, command, make_environment, monkeypatch
+):
+    monkeypatch.setenv("PATH", f"{make_environment().prefix / 'bin'}:{user.prefix / 'bin'}")
+    command("install", "--index-url", team.url)
+    assert user.versions().keys() >= OURS
+
+
+def test_with_no_network_it_says_so_and_how_to_bring_the_wheel(user, command, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{servers.free_port()}/simple")
+    monkeypatch.setenv("PIP_RETRIES", "0")
+    said = command("install", user.prefix, "--ops", "cpu_adam", status=1).stderr
+    assert "there is no network" in said
+    assert "No matching distribution" not in said
+    assert "opfactory install --deepspeed 0.20.2 --wheelhouse wheels --ops=cpu_adam" in said
+
+
+def test_without_an_index_doctors_fix_is_the_command_that_installed_it(user, team, command):
+    command("install", user.prefix, "--index-url", team.url)
+    next(user.site.glob("ds_prebuilt_ops_bin/baseline/*.so")).write_bytes(b"damaged")
+    findings = json.loads(user.cli("doctor", "--json", status=1).stdout)["findings"]
+    (fix,) = {one["fix"] for one in findings if one["level"] == "problem"}
+    program, *arguments = shlex.split(fix)
+    assert program == "opfactory"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("VIRTUAL_ENV", str(user.prefix))
+        patch.setenv("PIP_INDEX_URL", team.url)
+        assert command(*arguments).stdout.endswith("No problem found.\n")
+
+
+def test_a_vendors_torch_is_shown_by_its_full_version(user, team, command, job, tmp_path):
+    full = "2.13.0a0+b4e4ee8.nv26.11"
+    target = replace(standins.target("2.13.0a0"), torch_fingerprint="ab" * 32, torch_version=full)
+    wheel = standins.binary(tmp_path / "built", target)
+    command("publish", wheel, "--to", team.root)
+    assert f"torch {full}," in command("status", team.root).stdout
+    assert full in (team.root / "index.html").read_text()
+    other = standins.torch(tmp_path, "2.13.0a0+77aa001.nv26.12")
+    report = user.put(other, wheel).put_loader().cli("doctor", "--json", status=1).stdout
+    assert f"torch is 2.13.0a0+77aa001.nv26.12 here, but {full} in the wheel" in report

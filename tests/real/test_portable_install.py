@@ -1,0 +1,109 @@
+"""The two everyday ways to the portable wheel: `opfactory install`, and a team's first index."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from opfactory import personal
+from opfactory.ds_prebuilt_ops.loading import gpu
+from opfactory.verify import execution
+from support import real, servers, tools
+
+TUTORIAL = tools.REPOSITORY / "docs/operate/first-index.md"
+
+
+@pytest.fixture(scope="module")
+def trainer(job, tmp_path_factory):
+    return real.Trainer(tmp_path_factory.mktemp("user"), job).pip("install", "deepspeed==0.20.3")
+
+
+@pytest.fixture
+def user(trainer):
+    return trainer.pip(
+        "uninstall", "--yes", *(f"ds-prebuilt-ops{n}" for n in ("", "-bin", "-portable"))
+    )
+
+
+@pytest.mark.parametrize("cuda", ["cpu", pytest.param("as written", marks=pytest.mark.slow)])
+def test_the_tutorials_lines(user, no_qemu, tmp_path, cuda):
+    blocks = re.findall(r"(?s)```sh\n(.*?)```", TUTORIAL.read_text())
+    lines = [shlex.split(line, comments=True) for line in "".join(blocks).splitlines()]
+    init, build, serve, *users = lines
+    assert [init[:2], build[:2], serve[:2]] == [
+        ["opfactory", n] for n in ("init", "build", "serve")
+    ]
+    # With no engine on it, the build is on the host.
+    variables = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{no_qemu['PATH']}"}
+    tools.run(*init, cwd=tmp_path, env=variables)
+    if cuda == "cpu":
+        matrix = tmp_path / "matrix.yaml"
+        matrix.write_text(re.sub("(?m)^cuda: .*", "cuda: cpu", matrix.read_text()))
+    tools.run(*build, cwd=tmp_path, env=variables)
+    with servers.process(8080, tools.need(serve[0]), *serve[1:], cwd=tmp_path):
+        for words in users:
+            said = user.run(*words).stdout
+    assert said.endswith("No problem found.\n")
+    assert "/ds_prebuilt_ops_portable/" in user.load("CPUAdamBuilder")["CPUAdamBuilder"]["load"]
+
+
+def test_install_builds_it_once_and_verifies_it_on_the_users_own_stack(opfactory, user):
+    def install(*arguments):
+        return opfactory("install", user.python, *arguments)
+
+    built = install("--rebuild")
+    assert built.stdout.startswith("built and installed: the portable wheel\n")
+    assert built.stdout.endswith("No problem found.\n")
+    assert built.stderr.count("loading and running the ops") == 1
+    assert "qemu" not in built.stderr
+    assert "/ds_prebuilt_ops_portable/" in user.load("AsyncIOBuilder")["AsyncIOBuilder"]["load"]
+    assert install("--ops", "cpu_adam").stdout.startswith("already installed")
+
+    next(user.site.glob("ds_prebuilt_ops_portable/*/baseline/cpu_adam*.so")).write_bytes(b"bad")
+    report = user.run("ds-prebuilt-ops", "doctor", status=1).stdout
+    (fix,) = set(re.findall("fix: opfactory (.*)", report))
+    repaired = opfactory(*fix.split(), env={"VIRTUAL_ENV": user.bin.parent, "CONDA_PREFIX": ""})
+    assert repaired.stdout.startswith("installed from an earlier run")
+
+
+@pytest.mark.slow
+def test_an_op_that_needs_an_exact_wheel_gets_one_beside_it(opfactory, user):
+    opfactory("install", user.python)
+    said = opfactory("install", user.python, "--ops", "reflow_cpu_lion").stdout
+    assert said.startswith("built and installed: 1+ds.0.20.3.torch.2.13.0.cpu.1")
+    assert re.search(r"(?s)reflow_cpu_lion\n.*portable, .*cpu_adam", said)
+    assert opfactory("install", user.python).stdout.startswith("already installed: the portable")
+
+
+@pytest.mark.slow
+def test_if_its_checks_fail_on_this_gpu_an_exact_wheel_is_built(job, tmp_path, monkeypatch):
+    """There is no GPU here, so the portable op's outcome is replaced by a failure."""
+    user = real.Trainer(tmp_path, job, "2.14.1", "13.0").pip("install", "deepspeed==0.20.3")
+    selftest = execution.on_this_cpu
+
+    def failing(job, wheel, *rest):
+        failure = execution.Outcome("fused_lion", "", "baseline", "gpu", "failed", "wrong", False)
+        return [failure] if wheel.manifest.target.is_portable else selftest(job, wheel, *rest)
+
+    monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("H100", (9, 0))])
+    outcome = personal.install(job, str(user.python), ["fused_lion"], [], None)
+    assert (outcome.manifest.target.is_portable, outcome.manifest.gpu_arch) == (True, ["9.0"])
+    user.pip("uninstall", "--yes", "ds-prebuilt-ops-portable")
+    monkeypatch.setattr(execution, "on_this_cpu", failing)
+    outcome = personal.install(job, str(user.python), ["fused_lion"], [], None)
+    assert outcome.manifest.target.torch == "2.14.1"
+    assert "ds-prebuilt-ops-portable" not in user.versions()
+
+
+@pytest.mark.slow
+def test_a_wheelhouse_from_elsewhere_serves_a_machine_with_no_network(opfactory, user, tmp_path):
+    offline = [tools.need("unshare"), "--net", *tools.AS_ROOT]
+    command = [sys.executable, "-m", "opfactory", "install", user.python, "--ops", "cpu_adam"]
+    variables = {"OPFACTORY_CACHE": tmp_path / "empty", "PIP_RETRIES": "0"}
+    refusal = tools.run(*offline, *command, env=variables, status=1).stderr
+    said = opfactory(*shlex.split(re.search("network: opfactory (.*)", refusal)[1]), cwd=tmp_path)
+    user.run(*offline, *shlex.split(re.search("run: (.*)", said.stdout)[1]), cwd=tmp_path)
+    assert user.run(*offline, "ds-prebuilt-ops", "doctor").stdout.endswith("No problem found.\n")
