@@ -67,7 +67,7 @@ def test_the_readmes_line_works_there(podman, vendor, tree):
     line = re.search(r"(?m)^uvx --from \. .*", (tree / "README.md").read_text())[0]
     programs = [f"--volume={tools.need(name)}:/usr/local/bin/{name}" for name in ("uv", "uvx")]
     flags = [*vendor.flags, *programs, f"--volume={tree}:/clone", "--workdir=/clone"]
-    script = f"{line}\nls /usr/local/lib/python3.*/dist-packages && python /clone/load_ops.py CPUAdamBuilder"
+    script = f"{line}\npython /clone/load_ops.py CPUAdamBuilder"
     (tree / "load_ops.py").write_text((tools.SUPPORT / "load_ops.py").read_text())
     said = podman("run", "--rm", *flags, vendor.image, "sh", "-ec", script).stdout
     assert f"fits DeepSpeed 0.20.3, torch {TORCH}" in " ".join(said.split())
@@ -79,7 +79,7 @@ def test_the_example_dockerfile_leaves_the_ops_and_no_factory(podman, vendor, tr
     flags = [f"--file={tools.REPOSITORY}/examples/Dockerfile", f"--build-arg=BASE={vendor.image}"]
     built = podman("build", *vendor.flags, *flags, f"--tag={vendor.image}-ops", tree)
     assert built.stdout.count("No problem found.") == 2
-    script = "python -m pip list && ! ls /factory /wheels/* && python -m ds_prebuilt_ops selftest --best-only"
+    script = "pip list && ! ls /factory && ds-prebuilt-ops selftest --best-only"
     said = podman("run", "--rm", *vendor.flags, f"{vendor.image}-ops", "sh", "-c", script).stdout
     assert "opfactory" not in said
     assert "\nPassed: " in said

@@ -141,3 +141,14 @@ def test_a_torch_that_the_recipes_lack_is_read_from_its_wheel(job, tmp_path, mon
     table = job.recipes.torch.model_copy(update={"index": (tmp_path / "whl").as_uri()})
     with pytest.raises(FactoryError, match=r"found no torch==2\.14\.2\+cu126"):
         torch.learn(replace(job, recipes=replace(job.recipes, torch=table)), other)
+
+
+@pytest.mark.parametrize("setting", ["PIP_CONSTRAINT", "PIP_CONFIG_FILE"])
+def test_the_users_constraints_do_not_reach_the_factorys_downloads(
+    job, serve, tmp_path, monkeypatch, setting
+):
+    (tmp_path / "PIP_CONSTRAINT").write_text("leaf==2a0+vendor\n")
+    (tmp_path / "PIP_CONFIG_FILE").write_text(f"[global]\nconstraint = {tmp_path}/PIP_CONSTRAINT\n")
+    monkeypatch.setenv(setting, str(tmp_path / setting))
+    with serve([]):
+        assert pip.download(job, tmp_path / "got", ["leaf"], None)[0]["version"] == "1"

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import zipfile
 from dataclasses import replace
 
 import pytest
@@ -196,3 +197,36 @@ def test_a_configs_ops_are_checked_against_the_wheel(environment, tmp_path):
     assert "Add fused_lion to `ops`" in problems(environment, "--config", config)[0]
     config.write_text("{")
     assert "Cannot read" in environment.cli("doctor", "--config", config, status=2).stderr
+
+
+@pytest.mark.parametrize("place", ["PYTHONPATH", "home"])
+def test_a_torch_that_hides_the_environments_own_is_named(environment, tmp_path, place):
+    """As in an image, whose packages are the system's and come after the user's."""
+    python = environment.site.parent.name
+    folder = tmp_path / f"home/.local/lib/{python}/site-packages"
+    with zipfile.ZipFile(standins.torch(tmp_path, "2.12.0", "13.0")) as wheel:
+        wheel.extractall(folder)
+    variables = {"PYTHONPATH": folder}
+    if place == "home":
+        variables = {"PYTHONPATH": tmp_path / "first"}
+        (tmp_path / "first").mkdir()
+        code = f"import os, sys\nif 'PYTHONNOUSERSITE' not in os.environ: sys.path.insert(0, '{folder}')"
+        (tmp_path / "first/sitecustomize.py").write_text(code)
+    (problem,) = problems(environment, env=variables)
+    assert f"this torch is from {folder}, and hides" in problem
+    fix = problem.partition(" -> ")[2]
+    environment.run("sh", "-c", f"{fix} && python -m ds_prebuilt_ops doctor", env=variables)
+
+
+def test_an_op_that_is_only_for_cuda_is_not_prescribed_for_the_cpu(environment, tmp_path):
+    (tmp_path / "ds.json").write_text('{"hybrid_engine": {"enabled": true}}')
+    (problem,) = problems(
+        environment, "--config", tmp_path / "ds.json", env={"DS_ACCELERATOR": "cpu"}
+    )
+    assert "only for CUDA -> take hybrid_engine.enabled out of the config" in problem
+
+
+def test_with_no_index_set_the_fix_needs_none(environment, tmp_path):
+    environment.put(standins.torch(tmp_path, "2.12.0", "13.0"))
+    assert problems(environment)[0].endswith("-> ds-prebuilt-ops install")
+    assert problems(environment, env={"PIP_INDEX_URL": ""})[0].endswith("-> opfactory install")

@@ -40,6 +40,11 @@ def project(team, make_environment, tmp_path):
         if tool == "uv":
             text += f'[tool.uv]\nfind-links = ["{team.upstream}"]\n'
             text += f'[[tool.uv.index]]\nname = "team"\nurl = "{team.served.url}"\ndefault = true\n'
+        elif tool == "uv and PyPI":
+            text += f'[[tool.uv.index]]\nurl = "{serve_upstream(team, tmp_path)}"\ndefault = true\n'
+            text += (
+                f'[[tool.uv.index]]\nname = "team"\nurl = "{team.served.url}"\nexplicit = true\n'
+            )
         else:
             upstream = serve_upstream(team, tmp_path)
             text += "[tool.poetry]\npackage-mode = false\n"
@@ -88,6 +93,21 @@ def test_a_uv_project_locks_the_wheel_for_its_pins_and_settles(project, torch, f
     job.shell(f"uv add {LOCKED} && uv lock --check && uv sync --check")
     assert job.versions()[BINARY] == f"1+ds.0.20.2.torch.{torch.partition('+')[0]}.{flavour}.1"
     assert "nstalled" not in job.shell("uv run python -c pass").stderr
+
+
+def test_an_explicit_index_hides_none_of_pypis_releases_of_deepspeed(project, team, tmp_path):
+    """The team's index has DeepSpeed 0.19.6 and 0.20.2, and PyPI has 0.20.3 too."""
+    job = project("2.13.0+cpu", "0.20.3", tool="uv and PyPI")
+    job.shell("uv lock")
+    job.shell("uv add deepspeed==0.20.2")
+    job.shell(f"uv add --index team={team.served.url} {LOCKED} ds-prebuilt-ops {BINARY}")
+    job.shell("uv lock --check && uv sync --check")
+    assert job.versions()["ds-prebuilt-ops"] == loader_version
+    assert job.versions()[BINARY] == "1+ds.0.20.2.torch.2.13.0.cpu.1"
+    # It finds that release, and says that the wheel is what is missing.
+    assert BINARY in job.shell("uv add deepspeed==0.20.3", status=1).stderr
+    job.shell(f"uv remove {LOCKED} {BINARY} ds-prebuilt-ops && uv add deepspeed==0.20.3")
+    assert job.versions()["deepspeed"] == "0.20.3"
 
 
 def test_uvs_lock_follows_a_changed_pin_or_fails(project):
