@@ -1,4 +1,4 @@
-# What `opfactory build --matrix` builds. docs/matrix.md describes every key.
+# What `opfactory build --matrix` builds. docs/reference/matrix.md describes every key.
 # Combinations that PyTorch never released drop out; `opfactory plan` says which.
 
 # The releases that training frameworks pin. Lightning asks for one before 0.17.

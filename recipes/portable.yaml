@@ -1,4 +1,4 @@
-# What a portable wheel holds, and what it is built and verified with. See docs/portable.md.
+# What a portable wheel holds, and what it is built and verified with. See docs/internals/portable.md.
 format: 1
 
 # The releases, and each accelerator's ops, that compile against the factory's stand-in for ATen.

@@ -1,4 +1,4 @@
-# The ops that may be compiled in quicker ways, which docs/shortcuts.md describes. List only
+# The ops that may be compiled in quicker ways, which docs/internals/caches.md describes. List only
 # releases that have been compared: tests/real/test_bits.py compares each pair that stands here.
 # No shortcut changes what an op computes, so this file is no input of a published cell.
 #

@@ -45,6 +45,8 @@ jobs:
 
   attach:
     needs: portable
+    # Also when one machine type has failed.
+    if: ${{ !cancelled() && github.event_name == 'release' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     permissions:

@@ -1,4 +1,4 @@
-"""A wheel factory for DeepSpeed's C++ and CUDA ops. docs/architecture.md follows the flow."""
+"""A wheel factory for DeepSpeed's C++ and CUDA ops. See docs/internals/architecture.md."""
 
 import sys
 

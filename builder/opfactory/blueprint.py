@@ -85,6 +85,7 @@ def _portable(recipes: Recipes, cell: Cell, releases: Releases, plain: bool) -> 
         own = replace(own, torch_origin=DownloadedTorch())  # A user's own is only verified on.
         if ops:
             of_part = inputs.describe(recipes, own, version, None)
+            of_part["recipes"] = digest([of_part["recipes"], offered])
             parts.append(Blueprint(own, recipes, None, target, of_part, {}))
     specs = {spec: None for part in parts for spec in part.inputs["toolchain"]}
     described = {

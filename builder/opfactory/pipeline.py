@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,7 +25,7 @@ from .index import Index, StaticIndex, changes
 from .index.record import Record
 from .job import Job
 from .project import object_cache
-from .provision import deepspeed, existing, inputs, portable, stack, toolchain
+from .provision import deepspeed, existing, inputs, pinned, portable, stack, toolchain
 from .provision.stack import Stack
 from .provision.toolchain import Toolchain
 from .scripts.compile_object import KILLED
@@ -107,14 +108,16 @@ def _compile_parts(
 ) -> Path:
     """Each release takes the same stages, for those of its ops that no earlier one has."""
     merger = Merger(blueprint)
+    headers = portable.backend_headers(job, blueprint.cell.arch).values()
+    factory = [identity.of_factory(), [pinned.pins_in(folder.parents[1]) for folder in headers]]
     for number, part in enumerate(blueprint.parts, 1):
         installed, tools = provided.releases[number - 1]
         stack_of = [installed.identity, installed.source.sha256, tools.packages]
-        key = digest([identity.of_factory(), part.inputs, stack_of, sorted(merger.ops)])
+        key = digest([factory, part.inputs, stack_of, sorted(merger.ops)])
         with job.cache.scratch() as scratch:
-            if kept := None if job.plain else job.cache.recall(key):
-                (wheel := scratch / "kept.whl").write_bytes(kept)
-            else:
+            wheel = scratch / "kept.whl"
+            wheel.write_bytes(b"" if job.plain else job.cache.recall(key) or b"")
+            if not zipfile.is_zipfile(wheel):
                 job.progress(
                     f"DeepSpeed {part.cell.deepspeed} ({number} of {len(blueprint.parts)}):"
                 )

@@ -14,7 +14,6 @@ from opfactory import pipeline, project
 from opfactory.backends import HostBackend, audit
 from opfactory.backends.merge import Merger
 from opfactory.cell import host_arch
-from opfactory.provision import toolchain
 from opfactory.verify import OpenWheel, clean_room
 from support import tiny, tools
 
@@ -26,6 +25,7 @@ BUILDERS = {
     "fused_lion": "FusedLionBuilder",
     "quantizer": "QuantizerBuilder",
 }
+AS_THE_DRIVER = ("-shared", "-Wl,-soname,libcuda.so.1")
 STACKS = [("0.20.3", "2.14.1", "13.0")]
 if host_arch() == "x86_64":  # Its quantizer names cuBLAS, and this torch has no table for DLPack.
     STACKS.append(("0.15.4", "2.7.1", "12.6"))
@@ -44,7 +44,7 @@ class Builds:
         self.stack = pipeline.fetch_cell(job, self.exact, HostBackend())
         self.variables = baseline.variables(job, self.exact, self.stack, folder)
         self.variables |= {"DS_ACCELERATOR": "cuda", "TORCH_CUDA_ARCH_LIST": "9.0+PTX"}
-        self.runtime = self._compile("libcuda.so.1", "-shared", "-Wl,-soname,libcuda.so.1")
+        self.runtime = self._compile("libcuda.so.1", *AS_THE_DRIVER)
 
     def _cell(self, axes):
         (self.folder / "matrix.yaml").write_text(json.dumps(axes))
@@ -130,19 +130,17 @@ def test_each_kernel_has_the_machine_code_of_the_jits(builds, theirs, op):
 
 def test_an_old_driver_is_named(builds, tmp_path):
     """The op has its real runtime here, and that asks the driver."""
-    (tmp_path / "old.c").write_text(
-        "int cuDriverGetVersion(int *found) { return *found = 11080, 0; }"
+    (tmp_path / "old.cpp").write_text(
+        'extern "C" int cuDriverGetVersion(int *found) { return *found = 11080, 0; }'
     )
-    gcc = f"{toolchain.triple(host_arch())}-gcc"
-    flags = ["-shared", "-Wl,-soname,libcuda.so.1", "-o", tmp_path / "libcuda.so.1"]
-    builds.run(gcc, *flags, tmp_path / "old.c")
+    old = builds._compile(tmp_path / "libcuda.so.1", *AS_THE_DRIVER, tmp_path / "old.cpp")
     code = (
-        "import torch\nfrom deepspeed.ops.op_builder import QuantizerBuilder\n"
+        "import sys, torch\nsys.modules['triton'] = None\n"
+        "from deepspeed.ops.op_builder import QuantizerBuilder\n"
         "op = QuantizerBuilder().load()\n"
         "try: op.quantize(torch.empty(8, device='cuda'), 1, 8, op.Symmetric)\n"
         "except RuntimeError as error: print(error)\n"
     )
-    driver = {"LD_PRELOAD": f"{tmp_path / 'libcuda.so.1'} {builds.runtime}"}
     major = builds.exact.cuda.partition(".")[0]
     wanted = f"driver for CUDA {major}.0 or newer. This node's is for CUDA 11.8."
-    assert wanted in builds.run(builds.python, "-c", code, **driver)
+    assert wanted in builds.run(builds.python, "-c", code, LD_PRELOAD=old)

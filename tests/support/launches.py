@@ -4,21 +4,25 @@ Usage: launches.py BUILDER...
 """
 
 import ctypes
+import functools
 import gc
 import json
 import re
 import struct
 import sys
 import threading
+from pathlib import Path
 
-import deepspeed
-import torch
-from deepspeed.ops import op_builder
+sys.modules["triton"] = None  # Old releases start it at import, and that needs a real driver.
+
+import deepspeed  # noqa: E402
+import torch  # noqa: E402
+from deepspeed.ops import op_builder  # noqa: E402
 
 INVALID_CONFIGURATION = 9
 SIZES = {"float": 4, "int": 4, "adamMode_t": 4, "bool": 1, "long": 8, "unsigned long": 8}
 SIZES["std::pair<unsigned long, unsigned long>"] = 16
-RELEASE = tuple(map(int, deepspeed.__version__.split(".")[:3]))
+SOURCES = Path(deepspeed.__file__).with_name("ops") / "csrc"
 launches = []
 
 
@@ -37,7 +41,8 @@ class Launch(ctypes.Structure):
 def tensor_lists(address, depth, blocks):
     """Read only the entries that the launch uses. The others are left as the stack was."""
     most = (110, 64, 48, 36, 30)[depth - 1]
-    is_wide = ((0, 18, 1) if depth == 4 else (0, 20, 2)) <= RELEASE
+    header = SOURCES / ("adam" if depth == 4 else "lion") / "multi_tensor_apply.cuh"
+    is_wide = "int64_t sizes[" in header.read_text()
     layout = f"{depth * most}Q{most}{'q' if is_wide else 'i'}320B320ii"
     values = struct.unpack(layout, ctypes.string_at(address, struct.calcsize(layout)))
     rows, tensors, chunks = values[:-641], values[-641:-321][:blocks], values[-321:-1][:blocks]
@@ -53,6 +58,7 @@ def argument(kind, address, blocks):
 
 
 @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(Launch))
+@torch.compiler.disable
 def listen(pointer):
     launch = pointer.contents
     demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
@@ -101,6 +107,10 @@ def multi_tensor(call, depth):
     yield "None", lambda: with_first(None)
     yield "empty", lambda: step(lists(0))
     yield "zero-dimensional", lambda: step(lists())
+    compiled = torch.compile(call, backend="eager")
+    for device in ("cuda:0", "cuda:1"):
+        arguments = (2048, gpu(1, dtype=torch.int), lists(8, device=device), 3)
+        yield f"within torch.compile on {device}", functools.partial(compiled, *arguments)
     yield "tuples", lambda: step(tuple(map(tuple, lists(8))))
     yield "a flag of floats", lambda: step(lists(8), flag=gpu(1))
     yield "a step in a tensor", lambda: step(lists(8), number=torch.tensor(3.0))
@@ -182,6 +192,8 @@ def quantizer(op):
         finally:
             torch.empty = stock
 
+    compiled = torch.compile(lambda x: op.quantize(x, 64, 8, op.Symmetric), backend="eager")
+    yield "within torch.compile", lambda: compiled(values)
     yield "inside zero.Init", inside_zero_init
 
 

@@ -1,5 +1,6 @@
-"""Each change that the loader makes to DeepSpeed, Triton or torch. docs/patches.md lists them.
+"""Each change that the loader makes to DeepSpeed, Triton or torch.
 
+docs/internals/patches.md lists them.
 A patch is a module with a context manager, ``patch``, that surrounds the import of one of
 DeepSpeed's or Triton's modules. If it does not find what it expects, it leaves the module alone.
 """

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .. import __version__
@@ -22,6 +24,7 @@ from ..spec.names import (
     PERSONAL,
     PORTABLE,
     PORTABLE_PACKAGE,
+    RELEASES_LINE,
     BinaryVersion,
     numbers,
 )
@@ -152,13 +155,23 @@ def offer_of(link: Link) -> Offer | None:
 
 def read_details(client: Client, offer: Offer) -> tuple[Candidate, str]:
     """Return the candidate in full, and the oldest loader that it needs, from its metadata."""
-    link = offer.link
-    data = client.download_metadata(link) if link.has_metadata else client.download(link)
-    try:
-        text = (data if link.has_metadata else _metadata_of(data)).decode()
+    with _metadata(client, offer.link) as text:
         target = json.loads(text.partition(f"\n{CELL_LINE}")[2].partition("\n")[0])
         loader = re.findall(rf"Requires-Dist: {LOADER} ?>=(\S+)", text)[0]
         return Candidate(from_fields(Target, target), offer.candidate.revision), loader
+
+
+def read_releases(client: Client, link: Link) -> list[str]:
+    """Name the releases of DeepSpeed that a portable wheel was built from."""
+    with _metadata(client, link) as text:
+        return text.partition(RELEASES_LINE)[2].partition("\n")[0].split()
+
+
+@contextlib.contextmanager
+def _metadata(client: Client, link: Link) -> Iterator[str]:
+    data = client.download_metadata(link) if link.has_metadata else client.download(link)
+    try:
+        yield (data if link.has_metadata else _metadata_of(data)).decode()
     except Exception as error:  # Each layer of a damaged archive has errors of its own.
         raise IndexUnreadableError(
             f"{redact(link.url)} is damaged, or not from opfactory. Ask its owner to yank it."

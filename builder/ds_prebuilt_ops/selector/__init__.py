@@ -1,4 +1,4 @@
 """The PEP 517 hooks of the sdist through which a bare ``pip install ds-prebuilt-ops`` chooses.
 
-docs/distributions.md explains the design, and what each installer does with it.
+docs/internals/selector.md explains the design, and what each installer does with it.
 """

@@ -1,4 +1,4 @@
-"""A binary wheel's manifest: what went into it and what it holds. See docs/formats.md."""
+"""A binary wheel's manifest: what went into it and what it holds. See docs/reference/formats.md."""
 
 from __future__ import annotations
 

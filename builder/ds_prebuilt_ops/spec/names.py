@@ -27,6 +27,8 @@ PERSONAL = 0
 """The revision of a wheel that has code for only one person's GPUs. No index offers it."""
 CELL_LINE = "Built for: "
 """Starts the line of a binary's description that holds its cell, as JSON."""
+RELEASES_LINE = "DeepSpeed releases: "
+"""The same for the releases that a portable wheel was built from, with spaces between."""
 
 MACHINE_NAMES = {
     "x86_64": "x86_64",

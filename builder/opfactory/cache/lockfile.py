@@ -1,4 +1,4 @@
-"""The lock file beside a matrix, which pins every download by hash. See docs/formats.md."""
+"""The lock file, which pins every download by hash. See docs/reference/formats.md."""
 
 from __future__ import annotations
 

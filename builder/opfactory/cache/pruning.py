@@ -15,6 +15,8 @@ from . import in_use
 from .store import MARKER, OBJECTS, SCRATCH, SHARED_FILES, TAG, TAG_TEXT, Cache
 
 CONDA = "conda-downloads"
+INSTALLED = "installed"
+"""The wheels that `install` has put into environments, whose `pip freeze` names these files."""
 _LOOSE_FILES = (OBJECTS, "logs")
 ENTRIES = (
     "torch",
@@ -26,7 +28,6 @@ ENTRIES = (
     "deepspeed-wheels",
     "container-pythons",
     "wheels",
-    "installed",
 )
 
 
@@ -40,7 +41,7 @@ def measure(cache: Cache) -> list[Usage]:
     """A file with several links counts once, for the first kind that has it."""
     seen: set[int] = set()
     found = []
-    for kind in (*ENTRIES, *_LOOSE_FILES, "git", CONDA, SHARED_FILES, SCRATCH):
+    for kind in (*ENTRIES, INSTALLED, *_LOOSE_FILES, "git", CONDA, SHARED_FILES, SCRATCH):
         sizes = {status.st_ino: status.st_size for _, status in files(cache.root / kind)}
         found.append(Usage(kind, sum(size for inode, size in sizes.items() if inode not in seen)))
         seen.update(sizes)
@@ -48,7 +49,7 @@ def measure(cache: Cache) -> list[Usage]:
 
 
 def prune(cache: Cache, days: float) -> None:
-    """Remove what no run has used for that long."""
+    """Remove what no run has used for that long. With no days, installed wheels go too."""
     if not is_the_factorys(cache):
         raise InputError(
             f"{cache.root} held other files before the factory used it, so nothing is pruned. "
@@ -58,7 +59,8 @@ def prune(cache: Cache, days: float) -> None:
     with cache.locked(SCRATCH, "pruning"):
         if cache.sweep():
             raise FactoryError(f"a build is using {cache.root}. Prune it when that has ended.")
-        for entry in (path for kind in ENTRIES for path in folders(cache.root / kind)):
+        kinds = ENTRIES if days else (*ENTRIES, INSTALLED)
+        for entry in (path for kind in kinds for path in folders(cache.root / kind)):
             if modified(entry / MARKER) <= limit:
                 remove(entry)
         for mirror in folders(cache.root / "git"):

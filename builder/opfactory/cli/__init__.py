@@ -35,7 +35,7 @@ class _Command(TyperCommand):
 
 
 # By reader, the everyday commands first. Each has an example of its arguments.
-_SECTIONS: dict[str, dict[Callable[..., None], str]] = {
+_SECTIONS: dict[str, dict[Any, str]] = {
     "If you train": {installing.install: ".venv --ops training,transformer_inference"},
     "If you run an index": {
         starting.init: "ops-index",

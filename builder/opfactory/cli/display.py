@@ -12,7 +12,7 @@ from dataclasses import asdict
 from rich.console import Console
 from rich.table import Table
 
-from ..cell import AXES, Cell
+from ..cell import AXES, Cell, Releases
 from ..ds_prebuilt_ops.spec.names import numbers
 from ..farm.fanout import Batch
 from ..farm.outdated import Update
@@ -76,11 +76,18 @@ def summary(cells: Sequence[Cell]) -> list[str]:
         "from an empty cache. OPFACTORY_CACHE_LIMIT bounds the disk."
     ]
     for axis in AXES:
-        values = sorted({cell.axes[axis] for cell in cells}, key=lambda v: (numbers(v), v))
+        values = sorted(
+            {v for cell in cells for v in _values(cell, axis)}, key=lambda v: (numbers(v), v)
+        )
         if len(values) > _MOST_VALUES:
             values = [*values[:2], f"({len(values) - 4} more)", *values[-2:]]
         lines.append(f"  {axis:<10} {', '.join(values)}")
     return lines
+
+
+def _values(cell: Cell, axis: str) -> Sequence[str]:
+    value = getattr(cell, axis)
+    return value.versions if isinstance(value, Releases) else [str(value)]
 
 
 def _count(cells: Sequence[Cell]) -> str:
@@ -107,14 +114,14 @@ def print_plan(plan: Plan, in_full: bool = True) -> None:
         return
     rows = [
         [
-            *cell.axes.values(),
+            *(" ".join(_values(cell, axis)) for axis in AXES),
             " ".join(cell.gpu_arch) or "-",
             " ".join(cell.ops),
             str(cell.revision),
         ]
         for cell in plan.cells
     ]
-    print_table([*AXES, "gpu_arch", "ops", "revision"], rows, wrap=("gpu_arch", "ops"))
+    print_table([*AXES, "gpu_arch", "ops", "revision"], rows, wrap=("deepspeed", "gpu_arch", "ops"))
     print(f"\n{_count(plan.cells)}")
     left_out: dict[str, set[str]] = {}
     for cell in plan.cells:

@@ -117,12 +117,17 @@ def scan(
         for place in places:
             display.say(printable_text(f"the portable wheel serves: {place} (DeepSpeed {release})"))
     lacking = [axes for axes in stacks if offered is not None and axes not in offered]
+    releases = backlog.portable_releases(index) if index is not None and found.portable else {}
     if stacks or found.portable:
         print(scanning.matrix_text(stacks, scanning.portable_entry(found, data)))
     for axes in lacking:
         cell = ", ".join(f"{axis} {value}" for axis, value in zip(AXES, axes, strict=True))
-        display.say(f"no wheel: {cell}")
+        is_served = axes[0] in found.portable and axes[0] in releases.get(axes[-1], ())
+        display.say(f"{'only the portable wheel' if is_served else 'no wheel'}: {cell}")
     if index is not None:
+        for arch in found.archs if found.only_portable else ():
+            if missing := [one for one in found.portable if one not in releases.get(arch, ())]:
+                display.say(f"no portable wheel: DeepSpeed {', '.join(missing)}, {arch}")
         display.say(f"{printable(index)} has {len(stacks) - len(lacking)} of {len(stacks)} stacks.")
     for problem in found.only_portable:
         display.say(f"no exact cell: {problem}")

@@ -21,8 +21,15 @@ from ..recipes import Recipes
 
 def unpublished(cells: Sequence[Cell], location: str, recipes: Recipes) -> list[Cell]:
     """A yanked wheel counts as published: its name cannot be used again."""
-    published = {link.filename for link in _links(location)}
-    return [cell for cell in cells if _wheel_name(cell, recipes) not in published]
+    links = {link.filename: link for link in _links(location)}
+
+    def is_published(cell: Cell) -> bool:
+        link = links.get(_wheel_name(cell, recipes) or "")
+        if link and isinstance(cell.deepspeed, Releases):  # With others, it needs a new revision.
+            return _releases_of(link, location) == list(cell.deepspeed.versions)
+        return link is not None
+
+    return [cell for cell in cells if not is_published(cell)]
 
 
 def yanked(cells: Sequence[Cell], location: str, recipes: Recipes) -> list[Cell]:
@@ -38,6 +45,22 @@ def offered_stacks(location: str) -> set[tuple[str, ...]]:
         for target in (offer.candidate.target for offer in offers if offer.link.yanked is None)
         if target.is_of_releases
     }
+
+
+def portable_releases(location: str) -> dict[str, list[str]]:
+    """By machine type, the releases of the portable wheel that installers take."""
+    offers = (query.offer_of(link) for link in _links(location) if link.yanked is None)
+    portable = [offer for offer in offers if offer and offer.candidate.target.is_portable]
+    portable.sort(key=lambda offer: offer.candidate.revision)
+    newest = {offer.candidate.target.arch: offer.link for offer in portable}
+    return {arch: _releases_of(link, location) for arch, link in newest.items()}
+
+
+def _releases_of(link: Link, location: str) -> list[str]:
+    if link.page:
+        return query.read_releases(installers.detect().settings().client, link)
+    record = open_static(location, to_write=False).records().get(link.filename)
+    return list(record.binary.inputs["deepspeed"]) if record and record.binary else []
 
 
 def _wheel_name(cell: Cell, recipes: Recipes) -> str | None:

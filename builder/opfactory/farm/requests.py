@@ -1,4 +1,4 @@
-"""The cells that users have asked an index for. docs/formats.md describes the folder."""
+"""The cells that users have asked an index for. docs/reference/formats.md describes the folder."""
 
 from __future__ import annotations
 

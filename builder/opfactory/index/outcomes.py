@@ -1,4 +1,4 @@
-"""How each cell's last build into an index ended. docs/formats.md describes the files."""
+"""How each cell's last build into an index ended. docs/reference/formats.md describes the files."""
 
 from __future__ import annotations
 

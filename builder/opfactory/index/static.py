@@ -1,4 +1,4 @@
-"""An index of static files. docs/formats.md shows its layout.
+"""An index of static files. docs/reference/formats.md shows its layout.
 
 The files in packages/ and the records beside them are the truth. records.json gathers the
 records, and the pages are made from that. Each is written after what it refers to, so a

@@ -1,6 +1,6 @@
 """A rough forecast of what building some cells from an empty cache costs.
 
-The figures are those of docs/benchmarks.md.
+The figures are those of docs/internals/benchmarks.md.
 """
 
 from __future__ import annotations

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import matrix
+from ..cell import host_arch
 from ..ds_prebuilt_ops.loading import sources
 from ..ds_prebuilt_ops.spec.fit import public
 from ..ds_prebuilt_ops.spec.manifest import Manifest
@@ -19,8 +20,7 @@ from ..provision import existing
 from . import choice, location, shelf, target
 from .choice import Choice
 from .indexes import Indexes, describe_yank
-from .order import Order, order_for
-from .portable_order import portable_order_for
+from .needs import Needs, Present
 
 
 @dataclass(frozen=True)
@@ -50,42 +50,36 @@ def install(
         found = existing.inspect(job, python, python)
         job = replace(job, recipes=existing.recipes_for(job.recipes, found))
         indexes = Indexes(job, found, index_url, revision, scratch)
-        wheels = filter(None, (target.installed_wheel(found, kind) for kind in (False, True)))
-        present = {wheel.manifest.target.is_portable: wheel for wheel in wheels}
-        yanked = [one.manifest for one in present.values() if indexes.yank_of(one.manifest)]
-        usable = {kind: one.manifest for kind, one in present.items() if one.manifest not in yanked}
-        orders = _orders(job, found, usable, ops, gpu_arch, only_exact=exact)
+        present = list(_present(job, found, indexes, needs_files=bool(wheelhouse)))
+        needs = Needs.of(job, found, present, ops, gpu_arch, only_exact=exact)
         target.check_installable(job, found)
         if wheelhouse:
             shelf.check_wheelhouse(wheelhouse)
 
-        project = location.project_of(found.prefix)
-        needs_file = wheelhouse or (project and not project.has_the_ops)
-        chosen = None
-        for order in () if rebuild else filter(None, orders):
-            kind = order.cell.is_portable
-            may_stay = kind in usable and target.is_intact(present[kind]) and not needs_file
-            chosen = chosen or choice.reuse(job, order, usable[kind] if may_stay else None, indexes)
-        if revision is not None and not (chosen and chosen.manifest.revision == revision):
+        chosen = [] if rebuild else needs.reuse(job, indexes)
+        if revision is not None and all(one.manifest.revision != revision for one in chosen):
             raise FactoryError(f"no index has a wheel of revision {revision} that fits here.")
         try:
-            chosen = chosen or choice.build(job, *orders, indexes)
+            chosen = needs.complete(job, indexes, chosen)
         except NoNetworkError as error:
-            raise NoNetworkError(f"{error}\n{_elsewhere(found, ops, gpu_arch)}") from error
+            advice = _elsewhere(found, ops, gpu_arch, needs.insists_on_exact)
+            raise NoNetworkError(f"{error}\n{advice}") from error
 
-        files = [shelf.loader(job), *filter(None, [chosen.wheel])]
-        for manifest in yanked:  # The loader would go on preferring an exact one.
-            target.uninstall(job, found, manifest.target.distribution)
-        if changed := files if target.needs_loader(found) else files[1:]:
+        new = [shelf.keep(job, one.wheel) for one in chosen if one.wheel]
+        if changed := [shelf.loader(job), *new] if target.needs_loader(found) else new:
             target.install(job, found, changed)
         notes = [*map(describe_yank, indexes.unreplaced_yanks()), *_notes(chosen)]
-        if wheelhouse:
-            files = shelf.fill_wheelhouse(wheelhouse, files)
-            notes.append(_how_to_use(wheelhouse))
-        if project and chosen.wheel:
-            line = shlex.join([project.tool, "add", *map(str, files)])
-            notes.append(f"To make the ops part of the project, run: {line}")
-        return Outcome(chosen.origin, chosen.manifest, notes, *target.doctor(job, found))
+        manifests = {one.manifest.target.distribution: one.manifest for one in chosen}
+        for other in present:
+            name = other.manifest.target.distribution
+            if other.is_yanked and name not in manifests:
+                target.uninstall(job, found, name)
+                notes.append(f"Removed {name} {other.manifest.version}, which was yanked.")
+            else:
+                manifests.setdefault(name, other.manifest)
+        notes += _passing_on(job, found, manifests.values(), wheelhouse)
+        first = next((one for one in chosen if one.wheel), chosen[0])
+        return Outcome(first.origin, first.manifest, notes, *target.doctor(job, found))
 
 
 def without_environment(
@@ -105,63 +99,71 @@ def without_environment(
     return Outcome("built", wheel.manifest, [_how_to_use(wheelhouse)], True, "")
 
 
-def _orders(
-    job: Job,
-    found: Existing,
-    present: dict[bool, Manifest],
-    ops: Sequence[str],
-    gpu_arch: Sequence[str],
-    only_exact: bool,
-) -> tuple[Order | None, Order | None]:
-    """Return the exact order and the portable one. ``present`` is by whether it is portable."""
-    installed = present.get(False)
-    portable = (
-        None if only_exact else portable_order_for(job, found, present.get(True), ops, gpu_arch)
-    )
-    if portable and installed and not sources.wheel_differences(installed, found.environment):
-        # The loader takes an op from the exact wheel first, so that is the one to keep up to date.
-        portable = portable if {op.name for op in installed.ops}.isdisjoint(portable.ops) else None
-    try:
-        return order_for(job, found, installed, ops, gpu_arch), portable
-    except InputError:
-        if portable is None:
-            raise
-        return None, portable
+def _present(job: Job, found: Existing, indexes: Indexes, needs_files: bool) -> Iterator[Present]:
+    for wheel in filter(None, (target.installed_wheel(found, kind) for kind in (False, True))):
+        manifest = wheel.manifest
+        if not sources.wheel_differences(manifest, found.environment):
+            is_yanked = indexes.yank_of(manifest) is not None
+            has_file = not needs_files or shelf.file_of(job, manifest) is not None
+            may_stay = target.is_intact(wheel) and has_file and not is_yanked
+            yield Present(manifest, may_stay, is_yanked)
 
 
-def _elsewhere(found: Existing, ops: Sequence[str], gpu_arch: Sequence[str]) -> str:
-    words = ["--deepspeed", public(found.deepspeed.version), "--wheelhouse", "wheels"]
-    words += [f"--ops={name}" for name in ops] + [f"--gpu-arch={name}" for name in gpu_arch]
+def _passing_on(
+    job: Job, found: Existing, manifests: Iterable[Manifest], wheelhouse: Path | None
+) -> Iterator[str]:
+    """Fill the wheelhouse, and say how that or a project gets the installed wheels."""
+    project = location.project_of(found.prefix)
+    if not (wheelhouse or project):
+        return
+    files = [shelf.loader(job)]
+    for manifest in manifests:
+        if path := shelf.file_of(job, manifest):
+            files.append(path)
+        elif wheelhouse:
+            name = f"{manifest.target.distribution} {manifest.version}"
+            yield f"The wheelhouse lacks {name}, which was installed in another way."
+    if wheelhouse:
+        files = shelf.fill_wheelhouse(wheelhouse, files)
+        yield _how_to_use(wheelhouse)
+    if project and not all(map(project.locks, files[1:])):
+        yield f"To make the ops part of the project, run: {project.line_to_add(files)}"
+
+
+def _elsewhere(found: Existing, ops: Sequence[str], gpu_arch: Sequence[str], is_exact: bool) -> str:
+    release = public(found.deepspeed.version)
+    words = ["--exact"] if is_exact else ["--deepspeed", release]
+    words += ["--wheelhouse", "wheels", *(f"--ops={name}" for name in ops)]
+    words += [f"--gpu-arch={name}" for name in gpu_arch or (["auto"] if is_exact else [])]
+    same = f", with Python {found.python}, torch {found.torch.version} and DeepSpeed {release},"
     return (
-        f"Build the wheel on a machine that has a network: {BUILD_COMMAND} {shlex.join(words)}\n"
+        f"Build the wheel on another {host_arch()} machine{same if is_exact else ''} "
+        f"that has a network: {BUILD_COMMAND} {shlex.join(words)}\n"
         "Then bring that folder here, and run the line that it prints."
     )
 
 
 def _how_to_use(wheelhouse: Path) -> str:
-    words = [
-        "--no-index",
-        "--find-links",
-        str(wheelhouse),
-        "-r",
-        str(wheelhouse / shelf.REQUIREMENTS),
-    ]
+    # Two wheels that were built here can have one version, so pip must not go by that.
+    words = ["--force-reinstall", "--no-index", "--find-links", str(wheelhouse)]
+    words += ["-r", str(wheelhouse / shelf.REQUIREMENTS)]
     return f"To install from the wheelhouse, run: pip install {shlex.join(words)}"
 
 
-def _notes(chosen: Choice) -> Iterator[str]:
-    order, manifest = chosen.order, chosen.manifest
+def _notes(chosen: list[Choice]) -> Iterator[str]:
     replace_it = f"To replace it, run: {BUILD_COMMAND} --rebuild"
-    if faults := order.faults(manifest):
-        yield f"This wheel is known to be faulty. {'; '.join(faults)}.\n{replace_it}"
-    elif changes := order.changes_since(manifest):
-        yield f"It was built from other inputs. {'; '.join(changes)}.\n{replace_it}"
-    if lacking := order.lacking(manifest, order.cell.ops):
-        yield f"The index's wheel lacks {', '.join(lacking)}. Name what you need with --ops."
-    if manifest.revision == PERSONAL and order.gpu_arch:
-        yield (
-            f"It has code only for the GPU architectures {' '.join(manifest.gpu_arch)}. "
-            f"For all of them, run: {BUILD_COMMAND} --gpu-arch auto"
-        )
-    elif manifest.revision != PERSONAL and chosen.is_built_here:
-        yield f"To share it with an index: opfactory publish {chosen.wheel} --to INDEX"
+    for one in chosen:
+        order, manifest = one.order, one.manifest
+        if faults := order.faults(manifest):
+            yield f"This wheel is known to be faulty. {'; '.join(faults)}.\n{replace_it}"
+        elif changes := order.changes_since(manifest):
+            yield f"It was built from other inputs. {'; '.join(changes)}.\n{replace_it}"
+        if len(chosen) == 1 and (lacking := order.lacking(manifest, order.cell.ops)):
+            yield f"The index's wheel lacks {', '.join(lacking)}. Name what you need with --ops."
+        if manifest.revision == PERSONAL and order.gpu_arch:
+            yield (
+                f"It has code only for the GPU architectures {' '.join(manifest.gpu_arch)}. "
+                f"For all of them, run: {BUILD_COMMAND} --gpu-arch auto"
+            )
+        elif manifest.revision != PERSONAL and one.is_built_here:
+            yield f"To share it with an index: opfactory publish {one.wheel} --to INDEX"

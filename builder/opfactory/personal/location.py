@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..ds_prebuilt_ops.spec.names import LOADER
+from ..cache import file_sha256
 from ..errors import FactoryError, InputError
 from ..system.process import Log
 
@@ -19,9 +21,20 @@ class Project:
     tool: str
     folder: Path
 
-    @property
-    def has_the_ops(self) -> bool:
-        return f'name = "{LOADER}"'.encode() in (self.folder / f"{self.tool}.lock").read_bytes()
+    def locks(self, wheel: Path) -> bool:
+        return file_sha256(wheel).encode() in (self.folder / f"{self.tool}.lock").read_bytes()
+
+    def line_to_add(self, wheels: Sequence[Path]) -> str:
+        """The project gets copies, unless it has the files, so that it works in any clone."""
+        if all(wheel.resolve().is_relative_to(self.folder.resolve()) for wheel in wheels):
+            return shlex.join([self.tool, "add", *(f"./{os.path.relpath(one)}" for one in wheels)])
+        folder = f"./{os.path.relpath(self.folder / 'wheels')}"
+        steps = [
+            ["mkdir", "-p", folder],
+            ["cp", *map(str, wheels), folder],
+            [self.tool, "add", *(f"{folder}/{wheel.name}" for wheel in wheels)],
+        ]
+        return " && ".join(map(shlex.join, steps))
 
 
 def active_environment() -> str:
@@ -30,14 +43,15 @@ def active_environment() -> str:
     project = project_around(Path.cwd())
     # conda activates its base environment in every shell, which says nothing of what is meant.
     is_base = not os.environ.get("VIRTUAL_ENV") and os.environ.get("CONDA_DEFAULT_ENV") == "base"
-    if project and (is_base or not named) and (own := _environment_of(project)):
+    own = _environment_of(project) if project and (is_base or not named) else None
+    if own and _has_torch(f"{own}/bin/python"):
         return own
     if named:  # With a venv and a conda environment both active, PATH tells which came last.
         on_path = (str(Path(folder).parent) for folder in os.get_exec_path())
         return next((prefix for prefix in on_path if prefix in named), named[0])
     for folder in os.get_exec_path():
         python = shutil.which("python", path=folder) or shutil.which("python3", path=folder)
-        if python and _output(python, "-c", _HAS_TORCH) is not None:
+        if python and _has_torch(python):
             return python
     raise InputError(
         "no environment is active, and no Python on PATH has torch. Activate one, or name its "
@@ -65,6 +79,10 @@ def _environment_of(project: Project) -> str | None:
         lines = (_output("poetry", "env", "info", "--path", cwd=project.folder) or "").splitlines()
         return next(filter(os.path.isdir, lines), None)
     return None
+
+
+def _has_torch(python: str) -> bool:
+    return _output(python, "-c", _HAS_TORCH) is not None
 
 
 def _output(*command: str, cwd: Path = Path("/")) -> str | None:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import glob
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..cache import MARKER, file_sha256
+from ..cache.pruning import INSTALLED
 from ..ds_prebuilt_ops import __version__ as loader_version
 from ..ds_prebuilt_ops.spec.distribution import write_loader_wheel
+from ..ds_prebuilt_ops.spec.filenames import wheel_name
 from ..ds_prebuilt_ops.spec.fit import public
+from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.names import PORTABLE_PACKAGE
 from ..errors import InputError
 from ..existing import Existing
@@ -20,8 +24,8 @@ from ..provision import pip
 from ..verified import Verified
 from ..verify import OpenWheel, contents
 
-_BUILT, _OTHERS = "wheels", "installed"
-"""Kinds of cache entry. One that ``install`` has built has its record too."""
+_BUILT = "wheels"
+"""The kind of cache entry that holds a wheel which ``install`` built, and its record."""
 REQUIREMENTS = "requirements.txt"
 _HEADING = "# From opfactory install --wheelhouse.\n"
 
@@ -33,20 +37,32 @@ def keep_built(job: Job, wheel: Path, verified: list[Verified]) -> OpenWheel:
     return OpenWheel.read(kept)
 
 
-def keep(job: Job, wheel: OpenWheel) -> OpenWheel:
-    return replace(wheel, path=_keep(job, _OTHERS, wheel.path))
+def keep(job: Job, wheel: Path) -> Path:
+    """Return a copy to install from. Pruning by age, or for room, leaves it."""
+    return _keep(job, INSTALLED, wheel)
+
+
+def file_of(job: Job, manifest: Manifest) -> Path | None:
+    """Find the wheel that an earlier run has installed."""
+    name = glob.escape(wheel_name(manifest.version, manifest.target))
+    paths = job.cache.folder(INSTALLED).glob(f"*/{name}")
+    return next((one.path for one in _sound(paths) if one.manifest == manifest), None)
 
 
 def loader(job: Job) -> Path:
     with job.cache.scratch() as scratch:
-        return _keep(job, _OTHERS, write_loader_wheel(scratch, loader_version))
+        return keep(job, write_loader_wheel(scratch, loader_version))
 
 
 def built_earlier(job: Job, found: Existing, portable: bool) -> Iterator[OpenWheel]:
     """The newest first. A damaged one is passed over, and built again."""
     exact = f"*.torch.{public(found.torch.version)}.*-cp{found.python.replace('.', '')}"
     paths = job.cache.folder(_BUILT).glob(f"*/{PORTABLE_PACKAGE if portable else exact}-*.whl")
-    for path in sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True):
+    return _sound(sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True))
+
+
+def _sound(paths: Iterable[Path]) -> Iterator[OpenWheel]:
+    for path in paths:
         try:
             wheel = OpenWheel.read(path) if path.with_name(MARKER).exists() else None
         except InputError:

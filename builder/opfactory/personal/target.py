@@ -12,8 +12,9 @@ from ..ds_prebuilt_ops import __version__ as loader_version
 from ..ds_prebuilt_ops.errors import PrebuiltOpsError
 from ..ds_prebuilt_ops.loading.installed import InstalledWheel
 from ..ds_prebuilt_ops.spec.distribution import write_loader_wheel
+from ..ds_prebuilt_ops.spec.environment import text_of
 from ..ds_prebuilt_ops.spec.manifest import Manifest
-from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE, numbers
+from ..ds_prebuilt_ops.spec.names import LOADER, numbers
 from ..errors import FactoryError, InputError
 from ..existing import Existing
 from ..job import Job
@@ -37,13 +38,14 @@ def installed_wheel(found: Existing, portable: bool = False) -> InstalledWheel |
 
 
 def is_intact(wheel: InstalledWheel) -> bool:
-    return _is_recorded(wheel.root, wheel.manifest.target.package) and not wheel.damaged_files()
+    return bool(_record(wheel.root, wheel.manifest.target.package)) and not wheel.damaged_files()
 
 
 def needs_loader(found: Existing) -> bool:
     """Unless one at least as new is there, whole."""
-    is_recorded = any(_is_recorded(folder, _LOADER_PACKAGE) for folder in found.paths)
-    return not is_recorded or numbers(found.loader_version or "") < numbers(loader_version)
+    # An installer writes the command's script last.
+    is_whole = any(f"bin/{LOADER}," in _record(folder, _LOADER_PACKAGE) for folder in found.paths)
+    return not is_whole or numbers(found.loader_version or "") < numbers(loader_version)
 
 
 def check_installable(job: Job, found: Existing) -> None:
@@ -51,7 +53,6 @@ def check_installable(job: Job, found: Existing) -> None:
     fix = "Use an environment of your own, or `opfactory build --for-env` to get only the wheel."
     if not found.is_writable:
         raise InputError(f"you cannot write to {found.prefix}. {fix}")
-    _remove_remnants(found)
     with job.cache.scratch() as scratch:
         try:
             _install(job, found, "--dry-run", write_loader_wheel(scratch, loader_version))
@@ -61,6 +62,8 @@ def check_installable(job: Job, found: Existing) -> None:
 
 def install(job: Job, found: Existing, wheels: Sequence[Path]) -> None:
     job.progress(f"installing into {found.prefix}")
+    for wheel in wheels:
+        _remove_remnants(found.site or found.prefix, wheel.name.partition("-")[0])
     try:
         _install(job, found, *wheels)
     except CommandError as error:
@@ -86,26 +89,23 @@ def doctor(job: Job, found: Existing) -> tuple[bool, str]:
             return False, error.output
 
 
-def _is_recorded(site: Path, package: str) -> bool:
-    """An installer's last step is to write RECORD again, with its own file INSTALLER listed."""
-    records = site.glob(f"{package}-*.dist-info/RECORD")
-    return any(b"-info/INSTALLER," in path.read_bytes() for path in records)
+def _record(site: Path, package: str) -> str:
+    """Return the list of a package's files, if an installer got as far as writing all of that."""
+    texts = (text_of(path) for path in site.glob(f"{package}-*.dist-info/RECORD"))
+    return next((text for text in texts if "-info/RECORD,," in text), "")
 
 
-def _remove_remnants(found: Existing) -> None:
+def _remove_remnants(site: Path, package: str) -> None:
     """pip refuses to replace what it has only half installed, and never clears that away."""
-    site = found.site
-    assert site
-    for package in (_LOADER_PACKAGE, BINARY_PACKAGE, PORTABLE_PACKAGE):
-        # While pip replaces a package, the old one has a name that starts with a tilde.
-        patterns = [f"~?{package[2:]}", f"~?{package[2:]}-*.dist-info"]
-        if not _is_recorded(site, package):
-            patterns += [package, f"{package}-*.dist-info", f"{package}.libs", f"{package}.pth"]
-        for path in (path for pattern in patterns for path in site.glob(pattern)):
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
+    # While pip replaces a package, the old one has a name that starts with a tilde.
+    patterns = [f"~?{package[2:]}", f"~?{package[2:]}-*.dist-info"]
+    if not _record(site, package):
+        patterns += [package, f"{package}-*.dist-info", f"{package}.libs", f"{package}.pth"]
+    for path in [path for pattern in patterns for path in site.glob(pattern)]:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def _install(job: Job, found: Existing, *arguments: str | Path) -> None:

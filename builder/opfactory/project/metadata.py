@@ -10,7 +10,7 @@ from ..ds_prebuilt_ops.spec.distribution import REQUIRES_PYTHON, package_files
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.manifest import Manifest
-from ..ds_prebuilt_ops.spec.names import CELL_LINE, LOADER, PORTABLE_PYTHON, flavour
+from ..ds_prebuilt_ops.spec.names import CELL_LINE, LOADER, PORTABLE_PYTHON, RELEASES_LINE, flavour
 from ..provision import conda
 from ..provision.stack import Stack
 from ..provision.toolchain import Toolchain
@@ -48,6 +48,8 @@ def core_metadata(manifest: Manifest, licences: list[str], recipes: Recipes) -> 
         # The resolver reads this through PEP 658, without downloading the wheel.
         CELL_LINE + json.dumps(asdict(target), sort_keys=True),
     ]
+    if target.is_portable:
+        lines.append(RELEASES_LINE + " ".join(manifest.inputs.get("deepspeed", ())))
     return "\n".join([*lines, ""]).encode()
 
 

@@ -35,6 +35,12 @@ class Survey:
     unclear: list[str]
     """The places that nothing serves, each with the reason."""
 
+    @property
+    def archs(self) -> list[str]:
+        """A place that leaves the machine type open is taken to be for this one."""
+        unsaid = [host_arch()] if self.only_portable else []
+        return sorted({*(axes[-1] for axes in self.stacks), *unsaid})
+
 
 def scan(paths: Sequence[Path], recipes: Recipes) -> tuple[Stacks, list[str]]:
     """Return the exact stacks, and for each place that gives none, its path and the reason."""
@@ -92,8 +98,8 @@ def portable_entry(found: Survey, recipes: Recipes) -> list[str]:
     """Where every place has an exact cell, it is only a comment."""
     if not found.portable:
         return []
-    releases, arch = ", ".join(found.portable), host_arch()
-    values = f"python: any, torch: any, cuda: {recipes.portable.cuda}, arch: {arch}"
+    releases, arch = ", ".join(found.portable), ", ".join(found.archs)
+    values = f"python: any, torch: any, cuda: {recipes.portable.cuda}, arch: [{arch}]"
     return [
         "  # The portable wheel. For the training ops, it can take the place of the cells below.",
         f"  {'' if found.only_portable else '# '}- {{deepspeed: [{releases}], {values}}}",

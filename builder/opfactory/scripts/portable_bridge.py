@@ -14,6 +14,14 @@ import torch
 Tensor = torch.Tensor
 EXCHANGE_TABLE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 
+# The ops call these C functions of torch's directly. In Python code, a signal's handler could raise
+# between entering a device and leaving it. A CPU torch has only the first.
+set_eval_frame = getattr(torch._C._dynamo.eval_frame, "set_eval_frame", None)
+current_device = getattr(torch._C, "_cuda_getDevice", None)
+current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+enter_device = getattr(torch._C, "_cuda_exchangeDevice", None)
+leave_device = getattr(torch._C, "_cuda_maybeExchangeDevice", None)
+
 _libraries: dict[str, Any] = {}
 """torch forgets an operator when its library is collected."""
 
@@ -67,21 +75,6 @@ def empty(sizes: list[int], dtype: str, device: str) -> Any:
     with torch._C.DisableTorchFunction():
         # Inside zero.Init, torch.empty is DeepSpeed's wrapper, which changes the dtype.
         return torch._C._VariableFunctions.empty(sizes, dtype=getattr(torch, dtype), device=device)
-
-
-def current_stream() -> tuple[int, int]:
-    stream = torch.cuda.current_stream()
-    return stream.device_index, stream.cuda_stream
-
-
-def enter_device(index: int) -> Any:
-    context = torch.cuda.device(index)
-    context.__enter__()
-    return context
-
-
-def leave_device(context: Any) -> None:
-    context.__exit__(None, None, None)
 
 
 def refuse_driver(cuda_major: int) -> None:

@@ -70,6 +70,15 @@ def on_this_cpu(
     return outcomes
 
 
+def where_installed(job: Job, python: Path) -> list[Outcome]:
+    job.progress("running the installed ops")
+    with job.cache.scratch() as scratch:
+        command = [str(python), *_SELFTEST]
+        return _outcomes(
+            partial(job.log.run, "selftest", command, env=os.environ, cwd=scratch), False
+        )
+
+
 def on_older_cpus(job: Job, wheel: OpenWheel, stack: Stack, native: list[Outcome]) -> list[Outcome]:
     """Run each CPU op under qemu, unless these very bytes have passed that on this very stack.
 

@@ -152,7 +152,7 @@ def test_the_documented_settings_keep_a_public_namesake_out(
     standins.package(tmp_path / "public/packages", LOADER, "99", {})
     open_static(str(tmp_path / "public")).refresh()
 
-    page = (tools.REPOSITORY / "docs/index.md").read_text()
+    page = (tools.REPOSITORY / "docs/operate/publishing.md").read_text()
     text = re.search(f"```{language}\n(.*?)```", page, re.DOTALL)[1]
     settings, environment = tmp_path / f"settings.{language}", make_environment(installer)
     for name in ("PIP_INDEX_URL", "UV_INDEX_URL", "UV_NO_CONFIG"):

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from opfactory.index import open_index, upload
-from support import servers
+from support import servers, standins
 
 
 @pytest.fixture
@@ -138,3 +138,19 @@ def test_publishing_waits_for_a_server_that_lists_a_file_late(job, binary, tmp_p
             assert index.add(wheel.name, wheel.read_bytes())
         assert pauses == [1, 2, 4]
         assert index.not_yanked() == [wheel.name]
+
+
+def test_a_portable_wheel_counts_for_the_releases_that_it_has(folder, wheels, publish, command):
+    publish(folder, standins.binary(wheels, standins.PORTABLE_TARGET))
+    for release in ("0.18.4", "0.20.2"):
+        (wheels / "team" / release).mkdir(parents=True)
+        (wheels / "team" / release / "requirements.txt").write_text(f"deepspeed=={release}")
+    matrix = wheels / "matrix.yaml"
+    for index in (folder.root, folder.url):
+        said = command("scan", wheels / "team", "--index", index).stderr
+        assert "no portable wheel: DeepSpeed 0.18.4, " in said
+        for releases, has in ((standins.DEEPSPEEDS, 1), ((*standins.DEEPSPEEDS, "0.18.4"), 0)):
+            cell = {"deepspeed": releases, "python": "any", "torch": "any", "cuda": "cpu"}
+            matrix.write_text(json.dumps(cell))
+            said = command("plan", "--matrix", matrix, "--skip-published", index).stderr
+            assert f"has {has} of 1" in said

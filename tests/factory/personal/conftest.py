@@ -27,8 +27,10 @@ def team(job, cpu_probe, tmp_path):
     folder.mkdir()
     standins.deepspeed(folder, "0.20.2")
 
-    def publish(revision, **options):
-        wheel = standins.binary(folder, standins.target(), revision, probe=cpu_probe, **options)
+    def publish(revision, target=None, **options):
+        wheel = standins.binary(
+            folder, target or standins.target(), revision, probe=cpu_probe, **options
+        )
         publish_wheel(job, OpenWheel.read(wheel), open_static(str(root)))
         return root / "packages" / wheel.name
 

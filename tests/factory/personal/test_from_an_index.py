@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import shutil
@@ -9,6 +10,7 @@ import pytest
 from opfactory.personal import choice, shelf
 from support import servers, standins, tools
 
+PORTABLE = "ds-prebuilt-ops-portable"
 OURS = {"ds-prebuilt-ops", "ds-prebuilt-ops-bin"}
 
 
@@ -55,6 +57,9 @@ def test_yanked_bytes_are_refused_however_they_come_unless_pinned(user, team, co
 def test_what_pip_freeze_prints_installs_again(user, team, command, make_environment, tmp_path):
     command("install", user.prefix, "--index-url", team.url)
     shutil.rmtree(team.root)
+    for marker in tmp_path.glob("cache/*/*/.complete"):
+        os.utime(marker, (0, 0))
+    command("cache", "--prune")
     lines = user.pip("freeze").stdout.splitlines()
     (tmp_path / "frozen.txt").write_text("\n".join(one for one in lines if "prebuilt" in one))
     other = make_environment()
@@ -66,12 +71,12 @@ def test_what_pip_freeze_prints_installs_again(user, team, command, make_environ
 def test_a_wheelhouse_installs_by_hash_with_no_index(
     user, team, command, make_environment, tmp_path, installer
 ):
-    install = ["install", user.prefix, "--index-url", team.url]
-    command(*install)
-    said = command(*install, "--wheelhouse", tmp_path / "my wheels").stdout
+    command("install", user.prefix, "--index-url", team.url)
+    said = command("install", user.prefix, "--ops=cpu_adam", "--wheelhouse=my wheels").stdout
+    assert said.startswith("already installed")
     shutil.rmtree(tmp_path / "cache")
     other = make_environment(installer)
-    other.pip(*printed_after(said, "run: pip"), "--require-hashes")
+    other.pip(*printed_after(said, "run: pip"), "--require-hashes", cwd=tmp_path)
     assert other.versions().keys() == OURS
 
 
@@ -103,7 +108,12 @@ def test_in_a_project_the_printed_line_makes_the_ops_last(user, team, command, t
 
     run("add", *wheels)
     said = command("install", "--index-url", team.url, cwd=project / "src").stdout
-    run(*printed_after(said, f"part of the project, run: {tool}"))
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / tool).symlink_to(tools.need(tool))
+    variables["PATH"] += f":{tmp_path / 'bin'}"
+    line = re.search("part of the project, run: (.*)", said)[1]
+    tools.run("sh", "-c", line, base=variables, cwd=project / "src")
+    assert str(tmp_path / "cache") not in (project / f"{tool}.lock").read_text()
     shutil.rmtree(next(project.glob(".venv/lib/*/site-packages")))
     tools.run(user.python, "-m", "venv", "--without-pip", project / ".venv")
     run("sync")
@@ -128,6 +138,8 @@ def test_with_no_network_it_says_so_and_how_to_bring_the_wheel(user, command, mo
     assert "there is no network" in said
     assert "No matching distribution" not in said
     assert "opfactory install --deepspeed 0.20.2 --wheelhouse wheels --ops=cpu_adam" in said
+    said = command("install", user.prefix, "--ops", "reflow_cpu_adam", status=1).stderr
+    assert "and DeepSpeed 0.20.2, that has a network: opfactory install --exact" in said
 
 
 def test_without_an_index_doctors_fix_is_the_command_that_installed_it(user, team, command):
@@ -153,3 +165,54 @@ def test_a_vendors_torch_is_shown_by_its_full_version(user, team, command, job, 
     other = standins.torch(tmp_path, "2.13.0a0+77aa001.nv26.12")
     report = user.put(other, wheel).put_loader().cli("doctor", "--json", status=1).stdout
     assert f"torch is 2.13.0a0+77aa001.nv26.12 here, but {full} in the wheel" in report
+
+
+TRAINING = "async_io cpu_adagrad cpu_adam cpu_lion deepspeed_shm_comm fused_adam pin_memory utils"
+
+
+def test_the_portable_wheel_comes_beside_an_exact_one_and_follows_a_yank(user, team, command):
+    def publish_portable(revision):
+        ops = [standins.op(name, sets=("baseline", f"r{revision}")) for name in TRAINING.split()]
+        return team.publish(revision, standins.PORTABLE_TARGET, ops=ops)
+
+    install = ["install", user.prefix, "--index-url", team.url]
+    first = publish_portable(1)
+    assert "lacks async_io" not in command(*install).stdout
+    assert user.versions()[PORTABLE] == "1"
+    assert command(*install, "--wheelhouse=both").stdout.startswith("already installed")
+    assert len(list(team.root.parent.glob("both/*.whl"))) == 3
+
+    publish_portable(2)
+    command("yank", first.name, "--index", team.root)
+    first.write_bytes(b"This is why it was yanked.")
+    assert command(*install).stdout.startswith("installed from the index: the portable wheel")
+    assert user.versions()[PORTABLE] == "2"
+
+    publish_portable(3)
+    command("yank", team.wheel.name, "--index", team.root, "--reason", "wrong")
+    said = command(*install, "--revision", "2").stdout
+    assert "Removed ds-prebuilt-ops-bin" in said
+    assert ".cpu.1: wrong" in said
+    assert user.versions()[PORTABLE] == "2"
+    assert "ds-prebuilt-ops-bin" not in user.versions()
+
+
+def test_a_build_that_has_one_op_of_a_yanked_wheel_is_refused(user, team, command, monkeypatch):
+    command("yank", team.wheel.name, "--index", team.root)
+    ops = [standins.op("cpu_adam"), standins.op("cpu_lion")]
+    built = standins.binary(user.prefix, standins.target(), 0, ops)
+    monkeypatch.setattr(choice, "build_cell", lambda job, _: shelf.keep_built(job, built, []))
+    monkeypatch.setattr(choice.existing, "has_released_deepspeed", lambda *_: True)
+    assert "has yanked" in command("install", user.prefix, "--index-url", team.url, status=1).stderr
+    assert not OURS & user.versions().keys()
+
+
+def test_a_projects_environment_without_torch_is_not_the_one_meant(
+    user, team, command, monkeypatch, tmp_path
+):
+    tools.run(user.python, "-m", "venv", "--without-pip", tmp_path / ".venv")
+    (tmp_path / "uv.lock").touch()
+    monkeypatch.setenv("CONDA_PREFIX", str(user.prefix))
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", "base")
+    assert "part of the project" not in command("install", "--index-url", team.url).stdout
+    assert user.versions().keys() >= OURS

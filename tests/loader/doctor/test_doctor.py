@@ -210,7 +210,7 @@ def test_a_torch_that_hides_the_environments_own_is_named(environment, tmp_path,
     if place == "home":
         variables = {"PYTHONPATH": tmp_path / "first"}
         (tmp_path / "first").mkdir()
-        code = f"import os, sys\nif 'PYTHONNOUSERSITE' not in os.environ: sys.path.insert(0, '{folder}')"
+        code = f"import sys\nif not sys.flags.no_user_site: sys.path.insert(0, '{folder}')"
         (tmp_path / "first/sitecustomize.py").write_text(code)
     (problem,) = problems(environment, env=variables)
     assert f"this torch is from {folder}, and hides" in problem

@@ -15,7 +15,9 @@ from support import tools
 
 
 def test_each_patch_is_one_module_and_one_row_of_the_docs():
-    rows = re.findall(r"(?m)^\| `(\w+)` \|", (tools.REPOSITORY / "docs/patches.md").read_text())
+    rows = re.findall(
+        r"(?m)^\| `(\w+)` \|", (tools.REPOSITORY / "docs/internals/patches.md").read_text()
+    )
     modules = {path.stem for path in Path(patches.__file__).parent.glob("[a-z]*.py")}
     assert sorted(rows) == sorted(modules) == sorted(patches.PATCHES)
 

@@ -8,7 +8,7 @@ import pytest
 from opfactory.index import open_static
 from opfactory.pipeline import publish_wheel
 from opfactory.verify import OpenWheel
-from support import standins, tools
+from support import servers, standins, tools
 from support.standins import PORTABLE_TARGET, target
 
 BINARY, PORTABLE = "ds-prebuilt-ops-bin", "ds-prebuilt-ops-portable"
@@ -114,3 +114,18 @@ def test_a_yank_takes_it_only_by_name_and_makes_no_selector(publish, opfactory, 
     assert "selects no wheel" in opfactory(*yank, status=2).text
     assert "ds_prebuilt_ops_portable-1" in opfactory(*yank, "--only", "torch=any").stdout
     assert not list(tmp_path.glob("index/packages/*.tar.gz"))
+
+
+def test_poetry_adds_the_bare_name(publish, make_environment, tmp_path):
+    publish(PORTABLE_TARGET)
+    environment = make_environment()
+    (project := tmp_path / "project").mkdir()
+    with servers.static(tmp_path / "index") as served:
+        (project / "pyproject.toml").write_text(
+            f'[project]\nname = "p"\nversion = "1"\nrequires-python = "=={standins.PYTHON}.*"\n'
+            f"[tool.poetry]\npackage-mode = false\n"
+            f'[[tool.poetry.source]]\nname = "team"\nurl = "{served.url}"\n'
+        )
+        variables = {"VIRTUAL_ENV": environment.prefix, "POETRY_KEYRING_ENABLED": "false"}
+        environment.run(tools.need("poetry"), "add", "ds-prebuilt-ops", cwd=project, env=variables)
+    assert environment.versions()[PORTABLE] == "1"

@@ -138,7 +138,7 @@ def test_poetry_gets_the_right_flavour_from_the_line_that_errors_name(project):
     job = project("2.13.0+cu126", "0.20.2", "poetry")
     job.shell("poetry add --source team ds-prebuilt-ops")
     line = fix_of(job, "wheel")
-    assert line in (tools.REPOSITORY / "docs/installing.md").read_text()
+    assert line in (tools.REPOSITORY / "docs/train/more-ways.md").read_text()
     assert "next sync undoes this" in job.shell("ds-prebuilt-ops install").stderr
     job.shell(f"{line} && poetry sync")
     assert job.versions()[BINARY] == "1+ds.0.20.2.torch.2.13.0.cu.126.1"

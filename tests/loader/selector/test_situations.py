@@ -1,4 +1,4 @@
-"""Each situation in docs/distributions.md, with real installers and real index servers."""
+"""Each situation in docs/internals/selector.md, with real installers and real index servers."""
 
 import hashlib
 import json

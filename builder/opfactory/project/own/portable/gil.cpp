@@ -49,6 +49,12 @@ void start()
 
 nb::handle bridge() { return bridge_module; }
 
+nb::object WithoutDynamo::set_hook(nb::handle hook)
+{
+    nb::object set = bridge_module.attr("set_eval_frame");
+    return set.is_none() ? nb::none() : set(hook);
+}
+
 void collect()
 {
     if (!dropped->is_waiting) return;

@@ -66,11 +66,23 @@ private:
     Released gil_;
 };
 
+// With the GIL. Within torch.compile, Dynamo would trace bridge.py and keep its answers.
+class WithoutDynamo {
+public:
+    WithoutDynamo() : before_(set_hook(nanobind::none())) {}
+    ~WithoutDynamo() { set_hook(before_); }
+
+private:
+    static nanobind::object set_hook(nanobind::handle hook);
+    nanobind::object before_;
+};
+
 // Calls a function of bridge.py.
 template <class Result, class... Arguments>
 Result call(const char* name, const Arguments&... arguments)
 {
     InPython entered;
+    WithoutDynamo untraced;
     nanobind::object result = bridge().attr(name)(arguments...);
     if constexpr (!std::is_void_v<Result>) {
         Result value = nanobind::cast<Result>(result);

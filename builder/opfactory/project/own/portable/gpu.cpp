@@ -1,9 +1,5 @@
 #include "gpu.h"
 
-#include <nanobind/stl/pair.h>
-
-namespace nb = nanobind;
-
 namespace portable {
 
 void check_cuda(cudaError_t status)
@@ -23,26 +19,25 @@ namespace at::cuda {
 
 cudaStream_t getCurrentCUDAStream()
 {
-    auto [device, stream] = portable::call<std::pair<int, uintptr_t>>("current_stream");
-    portable::check_cuda(cudaSetDevice(device));
-    return reinterpret_cast<cudaStream_t>(stream);
+    int torchs = portable::call<int>("current_device"), own;
+    portable::check_cuda(cudaGetDevice(&own));
+    // Setting it would also displace a context that the user has made current.
+    if (own != torchs) portable::check_cuda(cudaSetDevice(torchs));
+    return reinterpret_cast<cudaStream_t>(portable::call<uintptr_t>("current_stream", torchs));
 }
 
 OptionalCUDAGuard::OptionalCUDAGuard(Device device)
+    : before_(portable::call<int>("enter_device", device.index()))
 {
-    portable::InPython entered;
-    context_.hold(portable::call<nb::object>("enter_device", device.index()).ptr());
 }
 
 OptionalCUDAGuard::~OptionalCUDAGuard()
 {
-    portable::InPython entered;
     try {
-        portable::call<void>("leave_device", nb::handle(context_.get()));
-    } catch (nb::python_error& error) {
-        error.discard_as_unraisable("going back to the earlier GPU");
+        portable::call<void>("leave_device", before_);
+    } catch (const std::exception&) {
+        // As in torch's own guard, a device that has failed is left for the next call to report.
     }
-    context_.drop_now();
 }
 
 }  // namespace at::cuda

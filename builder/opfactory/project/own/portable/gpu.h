@@ -45,7 +45,7 @@ public:
     ~OptionalCUDAGuard();
 
 private:
-    portable::Reference context_;
+    int before_;
 };
 
 namespace detail {
