@@ -6,7 +6,6 @@ import gc
 import re
 import signal
 import sys
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer

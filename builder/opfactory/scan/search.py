@@ -60,7 +60,8 @@ def survey(paths: Sequence[Path], recipes: Recipes) -> Survey:
     }
     stacks: Stacks = {}
     served: dict[str, list[Path]] = {}
-    only_portable, unclear = [], places.problems
+    only_portable: list[str] = []
+    unclear = places.problems
     for path, its in results.items():
         # conda's base may have no DeepSpeed itself, and hold environments that do.
         if path in paths and not any(results[one] for one in results if one.is_relative_to(path)):
