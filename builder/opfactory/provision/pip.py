@@ -31,8 +31,8 @@ _WITHHELD = ("DS_", "PYTHONPATH", "PYTHONHOME", "PIP_PYTHON")
 _FIXED = {
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     # The user's constraints are for the user's environment. A vendor's image pins its torch so.
-    "PIP_BUILD_CONSTRAINT": os.devnull,
     "PIP_CONSTRAINT": os.devnull,
+    "PIP_BUILD_CONSTRAINT": " ",  # An empty list. pip refuses any file with --no-build-isolation.
     "PIP_NO_INPUT": "1",
     "PIP_PROGRESS_BAR": "off",
     "PIP_REQUIRE_VIRTUALENV": "0",
