@@ -12,7 +12,10 @@
 #   packages          conda-forge libraries that the op needs. The wheel bundles them.
 #   wheels            The same, from PyPI. Its builder can import them.
 #   gpu_arch          The only GPU architectures that the op works on.
+#   gpu_generations   Its builder compiles for the build machine's GPU alone, with other code from
+#                     each of these on. It is built once for each that the cell has a GPU of.
 #   instruction_sets  The only ones that the op works on.
+#   overrule          Its builder's objections do not concern compiling, so it is not asked for any.
 #   merge             Has no effect.
 #   unavailable       Why the factory cannot build it. Sets leave such an op out.
 format: 1
@@ -63,6 +66,16 @@ fixes:
     packages: [cutlass 3.8.*]
     variables: {CUTLASS_PATH: "{packages}"}
 
+  # Its builder looks for CUTLASS's version in a changelog, which the package lacks.
+  - ops: [evoformer_attn]
+    deepspeed: "<0.18.8"
+    gpu_generations: [7.0, 7.5, 8.0]
+    overrule: true
+
+  # Its builder takes few versions of Triton, which only the Python beside the op uses.
+  - ops: [fp_quantizer]
+    overrule: true
+
   # Its kernels use AVX-512, with no check at run time. DeepSpeed falls back to gloo without the op.
   - ops: [deepspeed_shm_comm]
     deepspeed: "<0.19.8"
@@ -99,10 +112,6 @@ fixes:
   - ops: [cutlass_ops, ragged_device_ops]
     arch: [aarch64]
     unavailable: it links libraries from deepspeed-kernels, which is only for x86-64
-
-  - ops: [evoformer_attn]
-    deepspeed: "<0.18.8"
-    unavailable: before DeepSpeed 0.18.8 it builds only for the GPU of the build machine
 
   - ops: [custom_collective, cutlass_ops, dc, evoformer_attn, fp_quantizer, fused_adam, fused_glu,
           fused_lamb, fused_lion, gds, inference_core_ops, quantizer, ragged_device_ops, ragged_ops,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,6 +72,19 @@ def resolve(job: Job, cell: Cell) -> Blueprint:
     ops = cell.ops if target.is_of_releases and not job.plain else ()
     shortcuts = {op: recipes.shortcut(op, version, cell.axes) for op in ops}
     return Blueprint(cell, recipes, fork, target, described, shortcuts)
+
+
+def inputs_given(job: Job, blueprint: Blueprint, held: Collection[str]) -> dict[str, Any]:
+    """Return the inputs to compare with those of a published wheel, which holds those ops.
+
+    Factory 0.1.0 left ops with ``gpu_generations`` out of sets. Its wheels stay up to date.
+    """
+    cell, version = blueprint.cell, blueprint.target.deepspeed
+    lacking = set(cell.ops) - {*held, *cell.named_ops} if not blueprint.parts else ()
+    new = {op for op in lacking if blueprint.recipes.fix(op, version, cell.axes).gpu_generations}
+    if not new:
+        return blueprint.inputs
+    return resolve(job, replace(cell, ops=tuple(op for op in cell.ops if op not in new))).inputs
 
 
 def _portable(recipes: Recipes, cell: Cell, releases: Releases, plain: bool) -> Blueprint:

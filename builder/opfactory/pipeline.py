@@ -15,7 +15,7 @@ from pathlib import Path
 from . import companions, identity, project
 from .backends import Backend, audit
 from .backends.merge import Merger
-from .blueprint import Blueprint, resolve
+from .blueprint import Blueprint, inputs_given, resolve
 from .cache import digest, file_sha256, room
 from .cell import Cell, Checkout, GitRevision, InstalledTorch, Release, Releases
 from .ds_prebuilt_ops.spec.fit import Target
@@ -65,7 +65,7 @@ def build_cell(
         blueprint = resolve(job, _on(cell, given))
         filename, target = blueprint.filename, blueprint.target
         with _INDEX:
-            record = _record(index, blueprint)
+            record = _record(job, index, blueprint)
             if record and record.verified:
                 _offer(job, index, blueprint)
                 return Published(filename, is_new=False)
@@ -190,10 +190,11 @@ def _compile_and_audit(job: Job, written: project.Project, backend: Backend, fol
     return audit.finish(job, written, built, folder)
 
 
-def _record(index: StaticIndex, blueprint: Blueprint) -> Record | None:
+def _record(job: Job, index: StaticIndex, blueprint: Blueprint) -> Record | None:
     record = index.record(blueprint.filename)
     if record is not None:
-        changes.refuse_changes(record, blueprint.inputs, blueprint.cell)
+        held = record.binary.ops if record.binary else []
+        changes.refuse_changes(record, inputs_given(job, blueprint, held), blueprint.cell)
     return record
 
 
@@ -223,7 +224,7 @@ def already_published(
         # build_cell will report an error, as that cell's failure.
         with contextlib.suppress(FactoryError):
             blueprint = resolve(replace(job, offline=True), _on(cell, given))
-            record = _record(index, blueprint)
+            record = _record(job, index, blueprint)
             if record and record.verified:
                 if cell.deepspeed not in releases:
                     _add_companions(job, index, blueprint.target)
@@ -237,7 +238,7 @@ def already_published(
 def refuse_changes(job: Job, cell: Cell, index: StaticIndex) -> None:
     """Raise if the index has the cell's revision, from other inputs."""
     if not cell.pending:
-        _record(index, resolve(job, cell))
+        _record(job, index, resolve(job, cell))
 
 
 # For a wheel that has been built.

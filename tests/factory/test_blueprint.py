@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from opfactory import matrix
-from opfactory.blueprint import resolve
+from opfactory.blueprint import inputs_given, resolve
 from opfactory.cell import Checkout, InstalledTorch, Release
 from opfactory.index import changes
 
@@ -16,7 +16,8 @@ def cell(recipes):
 
 
 def vendors(sha256="a"):
-    found = SimpleNamespace(torch=SimpleNamespace(fingerprint="f" * 64), torch_sha256=sha256 * 64)
+    torch = SimpleNamespace(fingerprint="f" * 64, version="2.13.0a0+nv")
+    found = SimpleNamespace(torch=torch, torch_sha256=sha256 * 64)
     return InstalledTorch(found, is_private=True)
 
 
@@ -48,3 +49,13 @@ def test_a_wheel_with_shortcuts_does_not_pass_for_a_plain_one(job, cell):
 def test_a_private_torch_is_an_input(job, cell):
     old, new = (resolve(job, replace(cell, torch_origin=vendors(one))).inputs for one in "ab")
     assert changes.between(old, new) == [f"torch: was {'a' * 12}, is now {'b' * 12}"]
+
+
+def test_a_set_that_was_published_without_the_old_evoformer_is_not_built_again(job, recipes):
+    axes = {"deepspeed": Release("0.16.9"), "python": "3.12", "torch": "2.6.0", "cuda": "12.4"}
+    cell = matrix.lone_cell(axes | {"arch": "x86_64"}, ["9.0"], ["all"], 1, recipes)
+    now, held = resolve(job, cell), [op for op in cell.ops if op != "evoformer_attn"]
+    assert inputs_given(job, now, cell.ops) == now.inputs
+    assert inputs_given(job, now, held)["ops"] == held != now.inputs["ops"]
+    named = resolve(job, replace(cell, named_ops=("evoformer_attn",)))
+    assert inputs_given(job, named, held) == named.inputs

@@ -24,7 +24,10 @@ def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Findin
             "gpu", "note", f"none is visible {where}; run doctor on a GPU node to check its code"
         )
         return
-    code = {op.name: op.gpu_arch for op in (wheel.manifest.ops if wheel else []) if op.gpu_arch}
+    code: dict[str, list[str]] = {}
+    for op in wheel.manifest.ops if wheel else []:
+        if op.gpu_arch:  # An op may have a build for each generation.
+            code.setdefault(op.name, []).extend(op.gpu_arch)
     torchs = torch_architectures(torch.folder)
     for device in devices.values():
         fix = advice.for_more(wheel.manifest, "gpu_arch", device.arch) if wheel else ""

@@ -10,7 +10,7 @@ from types import ModuleType
 from ..errors import OpUnavailableError, PrebuiltOpsError
 from ..spec import environment
 from ..spec.manifest import Manifest, Op
-from ..spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE
+from ..spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE, numbers
 from . import installed, sources
 from .installed import InstalledWheel
 
@@ -90,7 +90,11 @@ def _choose(name: str, builder: str, stock: object) -> tuple[InstalledWheel, Op,
 
         (exact, portable), problems = _fitting()
         raise refusals.unserved(name, builder, exact, portable, problems, _environment().deepspeed)
-    op = _with_flags_of(stock, versions) if stock and versions[0].flags else versions[0]
+    op = versions[0]
+    if stock and op.flags:
+        op = _with_flags_of(stock, versions)
+    elif len(versions) > 1 and not wheel.manifest.target.is_portable:
+        op = _for_this_gpu(versions, wheel.manifest.target.cuda)
     instruction_set = wheel.best_instruction_set(op)
     if instruction_set is None:
         raise OpUnavailableError(
@@ -123,6 +127,22 @@ def _with_flags_of(stock: object, versions: list[Op]) -> Op:
     from . import refusals
 
     raise refusals.other_flags(versions[-1], flags)
+
+
+def _for_this_gpu(versions: list[Op], cuda: str) -> Op:
+    """Of an op's builds for several generations, take the newest that every GPU here runs."""
+    from . import gpu
+
+    gpus = gpu.candidates()
+    newest_first = sorted(versions, key=lambda op: numbers(op.gpu_arch[0]), reverse=True)
+    for op in newest_first:
+        if all(gpu.can_run(op.gpu_arch, one, cuda) for one in gpus):
+            return op
+    raise OpUnavailableError(
+        f"No one build of {versions[0].name} runs on {' and '.join(sorted(set(map(str, gpus))))}. "
+        f"There is one for each of: {'; '.join(', '.join(op.gpu_arch) for op in versions)}.\n"
+        "Choose GPUs of one such kind with CUDA_VISIBLE_DEVICES, or build a wheel for them."
+    )
 
 
 def _check_sources(manifest: Manifest, op: Op) -> None:

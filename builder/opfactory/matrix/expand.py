@@ -10,7 +10,7 @@ from ..cell import PYPI, Cell, Installed, Release, Request
 from ..ds_prebuilt_ops.spec.flavour import CPU, Flavour
 from ..ds_prebuilt_ops.spec.names import ANY, numbers
 from ..errors import FactoryError, InputError
-from ..recipes import Recipes, matches
+from ..recipes import Fix, Recipes, matches
 from . import gpus, portable, spelling
 from .combinations import Combination, combine
 from .filters import pypi_flavour
@@ -187,9 +187,7 @@ def _fill(
     members |= {need for name in named | members for need in recipes.fix(name, version, axes).needs}
     reasons = {name: _why_omitted(name, version, axes, recipes) for name in sorted(members - named)}
     for name in sorted(named | members) if gpu_arch else ():
-        only = recipes.fix(name, version, axes).gpu_arch
-        if only and not {arch.removesuffix("+PTX") for arch in gpu_arch} & set(only):
-            reason = f"it works only on the GPU architectures {', '.join(only)}"
+        if reason := _needs_other_gpus(recipes.fix(name, version, axes), gpu_arch):
             if name in named:
                 raise InputError(f"the matrix names {name}, but {reason}. Add one to `gpu_arch`.")
             reasons[name] = reasons[name] or reason
@@ -206,6 +204,14 @@ def _fill(
         takes_unknown_ops="all" in settings["ops"],
     )
     return cell, remarks
+
+
+def _needs_other_gpus(fix: Fix, gpu_arch: tuple[str, ...]) -> str:
+    if fix.gpu_arch and not {arch.removesuffix("+PTX") for arch in gpu_arch} & set(fix.gpu_arch):
+        return f"it works only on the GPU architectures {', '.join(fix.gpu_arch)}"
+    if fix.gpu_generations and not gpus.by_generation(gpu_arch, fix.gpu_generations):
+        return f"it works only on the GPU architectures from {fix.gpu_generations[0]} on"
+    return ""
 
 
 def _why_omitted(name: str, version: str | None, axes: dict[str, Any], recipes: Recipes) -> str:

@@ -49,3 +49,13 @@ def _code_for(name: str, supported: list[str], cuda: str) -> str | None:
 def _ordered(names: set[str]) -> tuple[str, ...]:
     names = names - {name for name in names if f"{name}+PTX" in names}
     return tuple(sorted(names, key=lambda name: (numbers(name), "a" in name)))
+
+
+def by_generation(gpu_arch: Sequence[str], firsts: list[str]) -> dict[str, tuple[str, ...]]:
+    """Group architectures under the first of their generation. Older ones drop out."""
+    groups: dict[str, tuple[str, ...]] = {}
+    for arch in gpu_arch:
+        if reached := [first for first in firsts if numbers(first) <= numbers(arch)]:
+            first = max(reached, key=numbers)
+            groups[first] = (*groups.get(first, ()), arch)
+    return groups

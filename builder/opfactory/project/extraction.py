@@ -14,6 +14,8 @@ from ..ds_prebuilt_ops.spec import builder_flags
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..errors import FactoryError, suggest
 from ..job import Job
+from ..matrix import gpus
+from ..provision.deepspeed import Source
 from ..provision.stack import Stack
 from ..recipes import Fix
 from .layout import LIBRARIES, SITE, SOURCE, TORCH_LIBRARIES, WHEELS, Layout
@@ -39,6 +41,15 @@ class Extension:
     builder_flags: tuple[str, ...] = ()
     """For a portable wheel, as ``Op.flags``."""
     links_openmp: bool = True
+    gpu_generation: str = ""
+    """The GPU that its builder was told of, where it asks for one."""
+
+
+@dataclass(frozen=True)
+class _Question:
+    accelerator: str
+    cell: Cell
+    gpu: str = ""
 
 
 def extract(
@@ -46,20 +57,19 @@ def extract(
 ) -> tuple[list[Extension], dict[str, str]]:
     """Return the extensions, and the members of a set that turn out to be unavailable."""
     job.progress("asking DeepSpeed's builders how to compile the ops")
-    extensions: dict[str, Extension] = {}
+    extensions: dict[tuple[str, str], Extension] = {}
     offered: set[str] = set()
     omitted = dict(cell.omitted)
-    questions = [(accelerator, cell) for accelerator in stack.source.accelerators(cell.flavour)]
-    if is_portable:
-        questions = _portable_questions(job, cell, stack.source.version)
-    for accelerator, asked in questions:
-        found, names, refused = _ask(job, asked, stack, layout, accelerator, is_portable)
+    for question in (_portable_questions if is_portable else _questions)(job, cell, stack.source):
+        found, names, refused = _ask(job, question, stack, layout, is_portable)
         offered |= names
         omitted |= refused
         for extension in found:
-            earlier = extensions.setdefault(extension.builder, extension)
-            extensions[extension.builder] = replace(
-                earlier, accelerators=(*earlier.accelerators, accelerator)
+            key = (extension.builder, question.gpu)
+            earlier = extensions.get(key, extension)
+            accelerators = (*earlier.accelerators, question.accelerator)
+            extensions[key] = replace(
+                earlier, accelerators=accelerators, gpu_generation=question.gpu
             )
 
     for name in sorted(set(cell.ops) - offered):
@@ -78,31 +88,48 @@ def extract(
         raise FactoryError(
             f"DeepSpeed {stack.source.version} has none of this cell's ops. Change `ops`."
         )
-    return list(extensions.values()), omitted
+    built = {extension.name for extension in extensions.values()}
+    return list(extensions.values()), {n: why for n, why in omitted.items() if n not in built}
 
 
-def _portable_questions(job: Job, cell: Cell, release: str) -> list[tuple[str, Cell]]:
+def _questions(job: Job, cell: Cell, source: Source) -> list[_Question]:
+    """Ask once for each accelerator, and apart for each op whose builder looks at the GPU."""
+    apart = []
+    for name in cell.ops:
+        generations = job.recipes.fix(name, source.version, cell.axes).gpu_generations
+        for first, gpu_arch in gpus.by_generation(cell.gpu_arch, generations).items():
+            alone = replace(cell, ops=(name,), gpu_arch=gpu_arch, takes_unknown_ops=False)
+            apart.append(_Question("cuda", alone, first))
+    others = tuple(name for name in cell.ops if all(name not in one.cell.ops for one in apart))
+    accelerators = source.accelerators(cell.flavour) if others else []
+    return [*(_Question(name, replace(cell, ops=others)) for name in accelerators), *apart]
+
+
+def _portable_questions(job: Job, cell: Cell, source: Source) -> list[_Question]:
     """Only the GPU ops are told of a toolkit. The others would link its libraries for nothing."""
-    questions = []
+    questions, release = [], source.version
     for accelerator, ops in matrix.portable_ops_of(release, cell.ops, job.recipes).items():
-        questions.append((accelerator, replace(cell, ops=ops, cuda=CPU)))
+        questions.append(_Question(accelerator, replace(cell, ops=ops, cuda=CPU)))
     offered = matrix.portable_ops_of(release, cell.ops, job.recipes, cell.cuda).get("cuda", ())
     if ops := tuple(name for name in offered if name in job.recipes.portable.gpu_ops):
         # Old builders cannot read 10.0. Their other flags are the same for any GPU from 8.0 on.
-        questions.append(("cuda", replace(cell, ops=ops, gpu_arch=("8.0",))))
+        questions.append(_Question("cuda", replace(cell, ops=ops, gpu_arch=("8.0",))))
     return questions
 
 
 def _ask(
-    job: Job, cell: Cell, stack: Stack, layout: Layout, accelerator: str, is_portable: bool
+    job: Job, question: _Question, stack: Stack, layout: Layout, is_portable: bool
 ) -> tuple[list[Extension], set[str], dict[str, str]]:
-    """Return the extensions, all ops on offer, and why any that the recipes lack was refused."""
+    """Return the extensions, all ops on offer, and why any member of a set was refused."""
+    cell, accelerator = question.cell, question.accelerator
     fixes = {name: job.recipes.fix(name, stack.source.version, cell.axes) for name in cell.ops}
     general = job.recipes.fix("", stack.source.version, cell.axes)
     unknown = {"known": list(job.recipes.ops.ops), "flags": general.drop_flags}
     request = {
         "ops": {name: fix.drop_flags for name, fix in fixes.items()},
         "unknown": cell.takes_unknown_ops and unknown,
+        "overruled": [name for name, fix in fixes.items() if fix.overrule],
+        "gpu": question.gpu,
         "builder_flags": is_portable and builder_flags.__file__,
         "toolkit": is_portable and cell.flavour.is_cuda and cell.cuda,
     }
@@ -140,7 +167,8 @@ def _ask(
         cwd=layout.root / SOURCE,
     )
     answer = json.loads(output.read_text())
-    for name in cell.ops:
+    # The portable wheel is for every user of an index, so it lacks nothing in silence.
+    for name in cell.ops if is_portable else cell.named_ops:
         if name in answer["refused"]:
             raise FactoryError(
                 f"DeepSpeed will not build {name}: {answer['refused'][name]}\n"

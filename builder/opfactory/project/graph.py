@@ -50,6 +50,7 @@ class Graph:
             variants = [Variant(usable[0], sets[BASELINE])]
         filename = f"{extension.module.rpartition('.')[2]}.so"
         folder = f"{self._package}/{'-'.join(sorted(extension.accelerators))}"
+        folder += extension.gpu_generation and f"-{extension.gpu_generation}"
         files = {variant.name: f"{folder}/{variant.name}/{filename}" for variant in variants}
         for name, objects in self._objects.of_op(extension, shortcut, variants).items():
             self._link(files[name], extension, name, objects)
@@ -82,7 +83,7 @@ class Graph:
 
     def _check_inputs(self, extension: Extension, cpu: InstructionSet) -> None:
         """Add a step that looks for the op's headers and libraries. Every compile waits for it."""
-        layout, step = self._layout, f"obj/inputs-{extension.builder}"
+        layout, step = self._layout, f"obj/inputs-{extension.builder}{extension.gpu_generation}"
         commands = []
         for suffix in sorted({PurePosixPath(source.path).suffix for source in extension.sources}):
             alike = [source for source in extension.sources if source.path.endswith(suffix)]

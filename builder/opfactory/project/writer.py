@@ -30,6 +30,8 @@ from .policy import Policy
 
 OLDEST_LOADER, OLDEST_PORTABLE_LOADER = "0.1.0", "0.3.0"
 """Raise one when a wheel starts to rely on something that a later loader does."""
+_CHOOSES_BY_GPU = "0.3.0"
+"""The oldest loader for a wheel that has an op once for each of several generations of GPU."""
 
 FRONT_FILES = ("pyproject.toml", "pep517_hooks.py", "wheelfile.py")
 """All that a build frontend needs, given the setting `folder`."""
@@ -103,7 +105,7 @@ def _write(
         for found in extensions
     ]
     manifest = Manifest(
-        loader=OLDEST_LOADER,
+        loader=OLDEST_LOADER if len({op.builder for op in ops}) == len(ops) else _CHOOSES_BY_GPU,
         cell=target,
         revision=cell.revision,
         instruction_sets=list(machine.instruction_sets),

@@ -43,7 +43,10 @@ def describe(recipes: Recipes, cell: Cell, version: str, fork: Source | None) ->
     """Needs no network, so that a run with nothing to do needs none."""
     sets = recipes.toolchain.machines[cell.arch].instruction_sets
     fixes = {
-        name: recipes.fix(name, version, cell.axes).model_dump(exclude_defaults=True)
+        name: recipes.fix(name, version, cell.axes).model_dump(
+            exclude_defaults=True,
+            exclude={"overrule"},  # It changes no file.
+        )
         for name in cell.ops
     }
     # As on the cell's own machine type, so that any machine can tell that a cell is up to date.

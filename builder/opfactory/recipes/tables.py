@@ -117,7 +117,9 @@ class Fix(_Model):
     packages: list[str] = []
     wheels: list[str] = []
     gpu_arch: list[str] = []
+    gpu_generations: list[str] = []
     instruction_sets: list[str] = []
+    overrule: bool = False
     merge: bool = False
     unavailable: str = ""
 
@@ -282,6 +284,8 @@ class Recipes:
             variables={name: text for fix in found for name, text in fix.variables.items()},
             wheels=[name for fix in found for name in fix.wheels],
             gpu_arch=[name for fix in found for name in fix.gpu_arch],
+            gpu_generations=[name for fix in found for name in fix.gpu_generations],
+            overrule=any(fix.overrule for fix in found),
             needs=[name for fix in found for name in fix.needs],
             packages=[package for fix in found for package in fix.packages],
             instruction_sets=[name for fix in found for name in fix.instruction_sets],

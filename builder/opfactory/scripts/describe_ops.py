@@ -3,8 +3,9 @@
 Usage, in DeepSpeed's source tree with DS_ACCELERATOR set: describe_ops.py REQUEST OUTPUT
 REQUEST is JSON. Its ``ops`` map each op to the patterns of the compiler flags to leave out. With
 ``unknown``, every op that is not among its ``known`` names is requested too, with its ``flags``.
-For a portable wheel, ``builder_flags`` is the path of the loader's module of that name, and
-``toolkit`` the CUDA version that its CPU torch is to claim.
+The builders of the ops in ``overruled`` are not asked whether they can build, and ``gpu`` is the
+architecture that the machine is to claim. For a portable wheel, ``builder_flags`` is the path of
+the loader's module of that name, and ``toolkit`` the CUDA version that its CPU torch is to claim.
 """
 
 from __future__ import annotations
@@ -30,8 +31,9 @@ _CPUS = {"x86_64": ("X86_64", ["avx", "avx2", "fma", "f16c"]), "aarch64": ("ARM_
 class Recorder:
     """Watches what setup.py does with the builders of the requested ops."""
 
-    def __init__(self, request: dict[str, list[str]]) -> None:
+    def __init__(self, request: dict[str, list[str]], overruled: list[str]) -> None:
         self.request = request
+        self.overruled = overruled
         self.builders: dict[str, Any] = {}
         self.refused: dict[str, str] = {}
         self.setup_arguments: dict[str, Any] = {}
@@ -44,7 +46,7 @@ class Recorder:
                 return False
             # setup.py passes over an incompatible op in silence, so note why.
             try:
-                if probe(True):
+                if builder.name in self.overruled or probe(True):
                     return True
                 self.refused[builder.name] = (
                     builder.error_log or "its builder finds it incompatible"
@@ -127,11 +129,15 @@ def main(request_json: str, output: str) -> None:
     request = json.loads(request_json)
     if request["toolkit"]:
         torch_build.torch.version.cuda = request["toolkit"]
+    if request["gpu"]:
+        major, minor = map(int, re.findall(r"\d+", request["gpu"]))
+        gpu = types.SimpleNamespace(major=major, minor=minor)
+        torch_build.torch.cuda.get_device_properties = lambda _: gpu
     offered = importlib.import_module("op_builder.all_ops").ALL_OPS
     if unknown := request["unknown"]:
         for name in offered.keys() - {*unknown["known"], "deepspeed_not_implemented"}:
             request["ops"].setdefault(name, unknown["flags"])
-    recorder = Recorder(request["ops"])
+    recorder = Recorder(request["ops"], request["overruled"])
     for name, builder in offered.items():
         recorder.watch(builder)
         if name in recorder.request:

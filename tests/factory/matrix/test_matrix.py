@@ -340,3 +340,9 @@ def test_bad_input_exits_2_with_a_traceback_only_on_request(opfactory, tmp_path)
     assert "matrix.yaml: cannot read it" in result.stderr
     assert "Traceback" in opfactory("plan", "--debug", cwd=tmp_path, status=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_the_old_evoformer_needs_tensor_cores(plan):
+    keys = {"deepspeed": "0.14.5", "torch": "2.6.0", "cuda": "12.4", "ops": "all"}
+    assert "evoformer_attn" in plan(**keys, gpu_arch="[6.0, 7.0]").cells[0].ops
+    assert "from 7.0 on" in dict(plan(**keys, gpu_arch="6.0").cells[0].omitted)["evoformer_attn"]

@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from opfactory.ds_prebuilt_ops.loading import gpu
-from support import tools
+from opfactory.ds_prebuilt_ops.errors import OpUnavailableError
+from opfactory.ds_prebuilt_ops.loading import gpu, load
+from support import standins, tools
 
 
 @pytest.mark.parametrize(
@@ -113,3 +114,24 @@ def test_torch_is_asked_only_once_cuda_is_initialised(monkeypatch):
     assert gpu.candidates() == [gpu.Gpu("torch's", (8, 6))]
     cuda.is_initialized = lambda: False
     assert "torch's" not in [found.name for found in gpu.candidates()]
+
+
+@pytest.mark.parametrize(
+    ("present", "taken"),
+    [
+        ([], "8.0"),
+        ([(7, 0)], "7.0"),
+        ([(7, 5)], "7.5"),
+        ([(7, 0), (7, 5)], "7.0"),
+        ([(9, 0)], "8.0"),
+    ],
+)
+def test_of_the_builds_for_each_generation_the_newest_that_runs_is_taken(
+    monkeypatch, present, taken
+):
+    builds = [standins.op("evoformer_attn", arch) for arch in (["7.0"], ["8.0", "9.0"], ["7.5"])]
+    monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("GPU", one) for one in present])
+    assert load._for_this_gpu(builds, "12.4").gpu_arch[0] == taken
+    monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("A", (7, 0)), gpu.Gpu("B", (9, 0))])
+    with pytest.raises(OpUnavailableError, match="CUDA_VISIBLE_DEVICES"):
+        load._for_this_gpu(builds, "12.4")
