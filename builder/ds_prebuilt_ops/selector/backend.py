@@ -30,9 +30,9 @@ In a project with a lock file, name {LOCKED} instead. Or use the exact pin
 that this prints:
   {LOADER} resolve"""
 
-_IF_MOVING = (
-    "\nThe choice is for the versions installed now, whichever this command goes on to install."
-)
+_IF_MOVING = f"""
+That is for the versions installed now. If this command changes them, pin both and name
+{LOCKED} in the place of {LOADER}."""
 
 _EXHAUSTED = f"""\
 No prebuilt wheel goes with the torch and DeepSpeed that this command would install.

@@ -175,7 +175,7 @@ def test_revisions(team, new, pairing, tmp_path):
 @pytest.mark.parametrize(
     ("torch", "options", "expected"),
     [
-        ("2.14.1", {"cuda": "13.0"}, ["torch is 2.14.1 here, but 2.14.0", "--only torch=2.14.1"]),
+        ("2.14.1", {"cuda": "13.0"}, ["torch is 2.14.1 here, but 2.14.0", "opfactory install"]),
         (
             "2.13.0+rocm7.0",
             {"hip": "7.0.1"},
@@ -202,8 +202,7 @@ def test_when_nothing_fits_nothing_changes(team, new, tmp_path, torch, options, 
     for refusal in refusals:
         for text in ["The nearest wheels", *expected]:
             assert text in re.sub(r"\s+", " ", refusal.text)
-        # A matrix builds against releases, so its wheel would fit only the first.
-        assert ("build --matrix" in refusal.text) == (torch == "2.14.1")
+        assert "build --matrix" not in refusal.text  # That is not for this user to run.
 
 
 def test_the_exact_pin_needs_no_sdist(team, new, tmp_path):
