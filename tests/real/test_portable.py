@@ -155,3 +155,25 @@ def test_it_serves_a_cuda_torch_beside_an_exact_wheel_for_another(built, quick, 
     assert (
         "the exact wheel is not used" in user.run("ds-prebuilt-ops", "doctor", status=None).stdout
     )
+
+
+@pytest.mark.slow
+def test_a_frozen_program_takes_a_step_and_compiles_nothing(built, job, tmp_path):
+    user = real.Trainer(tmp_path, job).pip("install", f"deepspeed=={IN_CI[0]}", "pyinstaller")
+    user.install_as_printed(built)
+    (user.home / "step.py").write_text(
+        "import json, torch\n"
+        "from deepspeed.ops.adam import DeepSpeedCPUAdam\n"
+        "weight = torch.nn.Parameter(torch.ones(8))\n"
+        "weight.grad = torch.ones(8)\n"
+        "adam = DeepSpeedCPUAdam([weight], lr=0.5)\n"
+        "adam.step()\n"
+        "import ds_prebuilt_ops\n"
+        "print(json.dumps({'op': adam.ds_opt_adam.__file__, 'weight': weight[0].item()}))\n"
+    )
+    user.run("pyinstaller", "step.py")
+    shutil.rmtree(user.site)
+    run = user.traced(user.home / "dist/step/step", calls="execve")
+    assert "/_internal/ds_prebuilt_ops_portable/" in run.result["op"]
+    assert run.result["weight"] == pytest.approx(0.5)
+    assert run.compilers == set()

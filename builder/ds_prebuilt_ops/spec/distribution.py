@@ -11,7 +11,13 @@ from .wheelfile import dist_info, write_wheel
 REQUIRES_PYTHON = ">=3.9"
 
 _PACKAGE = "ds_prebuilt_ops"
-_ENTRY_POINTS = f"[console_scripts]\n{LOADER} = {_PACKAGE}.cli:main\n"
+_ENTRY_POINTS = f"""\
+[console_scripts]
+{LOADER} = {_PACKAGE}.cli:main
+
+[pyinstaller40]
+hook-dirs = {_PACKAGE}.freezing:hook_dirs
+"""
 
 
 def metadata(
@@ -34,7 +40,7 @@ def metadata(
 
 def package_files() -> dict[str, bytes]:
     folder = Path(__file__).parents[1]
-    paths = [*folder.rglob("*.py"), folder / "py.typed", folder / "LICENSE"]
+    paths = [*folder.rglob("*.py"), *folder.rglob("*.dat"), folder / "py.typed", folder / "LICENSE"]
     return {
         f"{_PACKAGE}/{path.relative_to(folder).as_posix()}": path.read_bytes() for path in paths
     }

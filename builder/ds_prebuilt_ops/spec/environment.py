@@ -24,7 +24,7 @@ TRITON_HELPER_SOURCE = "backends/nvidia/driver.c"
 """In Triton's package."""
 
 _END_BYTES = 1 << 16
-_OP_SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
+OP_SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ def op_source_fingerprint(csrc: Path, package: Path) -> str:
     """Hash DeepSpeed's C++ and CUDA sources. A checkout and its install give the same hash."""
     parts = []
     for folder in (csrc, package / INFERENCE_SOURCES):
-        sources = (path for path in folder.rglob("*") if path.suffix in _OP_SOURCE_SUFFIXES)
+        sources = (path for path in folder.rglob("*") if path.suffix in OP_SOURCE_SUFFIXES)
         parts.append(_hash_files(folder, (path.relative_to(folder).as_posix() for path in sources)))
     return hashlib.sha256("".join(parts).encode()).hexdigest()
 
