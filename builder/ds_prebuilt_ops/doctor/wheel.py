@@ -14,6 +14,7 @@ from ..spec import advice
 from ..spec.environment import Environment
 from ..spec.names import BINARY_PACKAGE, BUILD_COMMAND, PORTABLE_PACKAGE
 from ..spec.project import repair_command
+from .activation import findings as activation  # noqa: F401  It was released under this name.
 from .config import job_accelerator
 from .finding import Finding
 

@@ -441,7 +441,7 @@ def test_environments_are_read_and_never_run_and_the_result_can_be_planned(
 
     wheel = standins.binary(tmp_path, standins.target(python="3.12"))
     opfactory("publish", wheel, "--to", tmp_path / "index")
-    result = opfactory("scan", root, "--index", tmp_path / "index", status=1)
+    result = opfactory("scan", root, "--index", tmp_path / "index")  # The portable serves all.
     assert [
         line.count("cuda 13.0") for line in result.stderr.splitlines() if "no wheel" in line
     ] == [1]

@@ -194,7 +194,7 @@ def test_a_configs_ops_are_checked_against_the_wheel(environment, tmp_path):
         in environment.cli("doctor", "--config", config).stdout
     )
     config.write_text(json.dumps({"optimizer": {"type": "Lion"}}))
-    assert "Add fused_lion to `ops`" in problems(environment, "--config", config)[0]
+    assert "install --ops fused_lion" in problems(environment, "--config", config)[0]
     config.write_text("{")
     assert "Cannot read" in environment.cli("doctor", "--config", config, status=2).stderr
 
