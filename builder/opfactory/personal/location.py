@@ -26,14 +26,14 @@ class Project:
 
     def line_to_add(self, wheels: Sequence[Path]) -> str:
         """The project gets copies, unless it has the files, so that it works in any clone."""
-        if all(wheel.resolve().is_relative_to(self.folder.resolve()) for wheel in wheels):
-            return shlex.join([self.tool, "add", *(f"./{os.path.relpath(one)}" for one in wheels)])
-        folder = f"./{os.path.relpath(self.folder / 'wheels')}"
-        steps = [
-            ["mkdir", "-p", folder],
-            ["cp", *map(str, wheels), folder],
-            [self.tool, "add", *(f"{folder}/{wheel.name}" for wheel in wheels)],
-        ]
+        folder = self.folder.resolve()
+        # Poetry reads paths from the project's folder, and uv from the current one.
+        steps = [] if Path.cwd() == folder else [["cd", str(folder)]]
+        paths = [wheel.resolve() for wheel in wheels]
+        if not all(path.is_relative_to(folder) for path in paths):
+            steps += [["mkdir", "-p", "wheels"], ["cp", *map(str, paths), "wheels"]]
+            paths = [folder / "wheels" / path.name for path in paths]
+        steps.append([self.tool, "add", *(f"./{path.relative_to(folder)}" for path in paths)])
         return " && ".join(map(shlex.join, steps))
 
 

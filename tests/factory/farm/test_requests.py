@@ -73,9 +73,7 @@ def test_the_most_wanted_is_built_first_and_its_failure_reaches_who_waits(
     assert (len(status["failed"]), [row["count"] for row in status["requested"]]) == (2, [2, 1])
 
 
-def test_an_index_that_takes_none_says_so_and_a_miss_does_not_lead_there(
-    user, tmp_path, job, opfactory
-):
+def test_an_index_that_takes_none_says_so(user, tmp_path, job, opfactory):
     standins.write_upstream(tmp_path)
     opfactory(
         "publish", standins.binary(tmp_path, standins.target("2.12.0")), "--to", tmp_path / "i"

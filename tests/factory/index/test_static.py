@@ -283,7 +283,7 @@ def test_a_missing_bucket_is_explained(bucket, binary, command):
 def test_a_personal_wheel_is_neither_published_nor_offered(folder, binary, publish, command):
     publish(folder, binary("2.12.0"))
     personal = binary(revision=0)
-    assert "--gpu-arch auto" in command("publish", personal, "--to", folder.root, status=1).stderr
+    assert "opfactory init" in command("publish", personal, "--to", folder.root, status=1).stderr
     shutil.copy(personal, folder.root / "packages")
     command("reindex", folder.root)
     assert personal.name not in folder.links()

@@ -89,8 +89,17 @@ def test_a_wheelhouse_overwrites_no_requirements_of_the_users(user, command, tmp
     assert "no portable wheel" in refusal
 
 
+@pytest.fixture
+def no_packages(tmp_path_factory):
+    """An index in the place of PyPI, which has none of our names either."""
+    with servers.static(tmp_path_factory.mktemp("empty")) as served:
+        yield served.url
+
+
 @pytest.mark.parametrize("tool", ["uv", "poetry"])
-def test_in_a_project_the_printed_line_makes_the_ops_last(user, team, command, tmp_path, tool):
+def test_in_a_project_the_printed_line_makes_the_ops_last(
+    user, team, command, no_packages, tmp_path, tool
+):
     project = tmp_path / "job"
     (project / "src").mkdir(parents=True)
     shutil.copytree(tmp_path / "stack", project / "stack")
@@ -98,6 +107,7 @@ def test_in_a_project_the_printed_line_makes_the_ops_last(user, team, command, t
     (project / "pyproject.toml").write_text(
         f'[project]\nname = "job"\nversion = "1"\nrequires-python = "=={standins.PYTHON}.*"\n'
         "[tool.poetry]\npackage-mode = false\n"
+        f'[[tool.poetry.source]]\nname = "empty"\nurl = "{no_packages}"\n'
     )
     tools.run(user.python, "-m", "venv", "--without-pip", project / ".venv")
     variables = user.variables | {"POETRY_KEYRING_ENABLED": "false"}
