@@ -37,12 +37,31 @@ def share_out(
     # An op that neither can serve stays with the exact wheel, which then says why.
     still_fits = functools.partial(is_unchanged, exact)
     exact = only(exact, lambda op: op.builder not in builders or still_fits(op))
+    exact = _without_ops_for_other_gpus(exact, offered)
     if _names(exact) & _CALL_PIN_MEMORY:
         offered = only(offered, lambda op: op.name not in _FAMILY)
     elif _names(offered) & _CALL_PIN_MEMORY:
         exact = only(exact, lambda op: op.name != "pin_memory")
     taken = {op.builder for op in exact.manifest.ops}
     return [exact, only(offered, lambda op: op.builder not in taken)]
+
+
+def _without_ops_for_other_gpus(exact: InstalledWheel, portable: InstalledWheel) -> InstalledWheel:
+    """Leave an op to the portable wheel if that has code for more of the GPUs here."""
+    others = {op.builder: op.gpu_arch for op in portable.manifest.ops if op.gpu_arch}
+    if not any(op.gpu_arch and op.builder in others for op in exact.manifest.ops):
+        return exact
+    from . import gpu  # Only here, as every job pays for what this module imports.
+
+    gpus = gpu.candidates()
+
+    def reached(wheel: InstalledWheel, gpu_arch: list[str]) -> set[gpu.Gpu]:
+        return {one for one in gpus if gpu.can_run(gpu_arch, one, wheel.manifest.target.cuda)}
+
+    def reaches_fewer(op: Op) -> bool:
+        return reached(exact, op.gpu_arch) < reached(portable, others.get(op.builder, []))
+
+    return only(exact, lambda op: not (op.gpu_arch and reaches_fewer(op)))
 
 
 def nearest_change(portable: InstalledWheel, builder: str, deepspeed: DeepSpeed) -> Path | None:

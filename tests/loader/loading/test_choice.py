@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from opfactory.ds_prebuilt_ops.loading import choice
+from opfactory.ds_prebuilt_ops.loading import choice, gpu
 from opfactory.ds_prebuilt_ops.loading.installed import InstalledWheel
 from opfactory.ds_prebuilt_ops.spec.environment import DeepSpeed, Environment, Torch
 from opfactory.ds_prebuilt_ops.spec.fit import differences
@@ -12,9 +12,9 @@ from support import standins
 from support.standins import PORTABLE_TARGET
 
 
-def op(name, source="here"):
+def op(name, source="here", gpu_arch=()):
     sources = {"op.cpp": hashlib.sha256(source.encode()).hexdigest()}
-    return replace(standins.op(name), sources=sources, absent=[])
+    return replace(standins.op(name, gpu_arch), sources=sources, absent=[])
 
 
 @pytest.fixture
@@ -38,6 +38,22 @@ def test_the_exact_wheel_comes_first_unless_its_sources_are_others(served):
     exact = [op("a"), op("b", "older"), op("c", "older")]
     portable = [op("a"), op("b", "older"), op("b"), op("c", "newer"), op("d")]
     assert served(exact, portable) == [["a", "c"], ["b", "d"]]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "expected"),
+    [
+        ([], [["a", "b"], []]),
+        ([(8, 6)], [["a", "b"], []]),
+        ([(9, 0)], [["b"], ["a"]]),
+        ([(8, 0), (9, 0)], [["b"], ["a"]]),
+        ([(7, 0)], [["a", "b"], []]),
+    ],
+)
+def test_a_gpu_that_the_exact_wheel_lacks_gets_the_portable_op(served, monkeypatch, gpus, expected):
+    monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("some", one) for one in gpus])
+    exact = [op("a", gpu_arch=["8.0"]), op("b", gpu_arch=["8.0"])]
+    assert served(exact, [op("a", gpu_arch=["8.0", "9.0"])]) == expected
 
 
 @pytest.mark.parametrize(
