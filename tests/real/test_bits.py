@@ -8,7 +8,7 @@ from opfactory import recipes
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops.loading.installed import InstalledWheel
 from opfactory.recipes import matches
-from support.comparison import BUILDERS, IN_CI, Comparison, hashes
+from support.comparison import BUILDERS, IN_CI, OPS_IN_CI, Comparison, hashes
 
 RECIPES = recipes.load()
 COMPARED = {
@@ -23,10 +23,12 @@ COMPARED = {
 @pytest.fixture(
     scope="module",
     params=[
-        IN_CI,
-        *(pytest.param(pair, marks=pytest.mark.slow) for pair in sorted(COMPARED - {IN_CI})),
+        pytest.param((*IN_CI, OPS_IN_CI), id="two ops"),
+        *(
+            pytest.param(pair, id=" with torch ".join(pair), marks=pytest.mark.slow)
+            for pair in sorted(COMPARED)
+        ),
     ],
-    ids=" with torch ".join,
 )
 def built(request, job, tmp_path_factory):
     comparison = Comparison(job, tmp_path_factory.mktemp("bits"), *request.param)
@@ -40,12 +42,11 @@ def test_only_ops_that_are_compared_here_take_a_shortcut():
 
 def test_each_op_gives_the_bits_of_the_jit(built):
     comparison, wheel, python = built
-    ours, theirs = (
-        comparison.bits(python, BUILDERS.values()),
-        comparison.of_the_jit(python, BUILDERS.values()),
-    )
-    assert all("/ds_prebuilt_ops_bin/" in ours[op]["file"] for op in BUILDERS)
-    assert all("/test-jit/" in theirs[op]["file"] for op in BUILDERS)
+    ops = comparison.cell.ops
+    builders = [BUILDERS[op] for op in ops]
+    ours, theirs = comparison.bits(python, builders), comparison.of_the_jit(python, builders)
+    assert all("/ds_prebuilt_ops_bin/" in ours[op]["file"] for op in ops)
+    assert all("/test-jit/" in theirs[op]["file"] for op in ops)
     assert all(len(set(found.values())) > 2 for found in hashes(theirs).values())
     assert hashes(ours) == hashes(theirs)
     for op in wheel.manifest.ops:

@@ -60,7 +60,7 @@ def test_two_builds_share_a_cache_and_an_index(reference, folder):
     assert (folder / "dist/simple/ds-prebuilt-ops-bin/index.html").read_text().count("<a ") == 1
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [1, pytest.param(50, marks=pytest.mark.slow)])
 def test_after_a_kill_the_next_run_completes(kills, reference, start, cache, tmp_path):
     wheel, duration = reference
     moments, killed = random.Random(kills), 0

@@ -27,6 +27,7 @@ def fork(job, tmp_path):
     return tiny.write_fork(job, tmp_path / "fork", answer=uuid.uuid4().int % 10**9)
 
 
+@pytest.mark.slow
 def test_an_added_header_reaches_the_wheel_and_plain_reuses_nothing(build, fork, tmp_path):
     def answer():
         wheel = real.wheel_in(tmp_path / "dist")

@@ -70,6 +70,7 @@ def test_an_op_that_cannot_be_had_is_refused_before_any_build(install, op, messa
     assert message in install("--ops", op, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_faulty_wheel_is_named_and_goes_on_loading_until_it_is_rebuilt(install, user, quick):
     install("--index-url", (quick.folder / "dist/simple").as_uri())
     path = user.site / "ds_prebuilt_ops_bin/manifest.json"

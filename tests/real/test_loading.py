@@ -33,7 +33,7 @@ def test_the_wheels_ops_are_served_a_missing_one_is_explained_and_others_are_lef
     assert found["CPUAdamBuilder"]["compatible"] is True
     assert "/ds_prebuilt_ops_bin/" in found["CPUAdamBuilder"]["load"]
     assert found["CPULionBuilder"]["compatible"] is False
-    for text in ("lacks cpu_lion", "Add cpu_lion to `ops`", "DS_PREBUILT_OPS=fallback"):
+    for text in ("lacks cpu_lion", "opfactory install --ops cpu_lion", "DS_PREBUILT_OPS=fallback"):
         assert text in found["CPULionBuilder"]["load"]
     assert found["Foreign"] == {"compatible": True, "load": "compiled"}
 
@@ -103,7 +103,7 @@ def test_an_op_with_no_code_for_the_gpu_is_refused(trainer, nvml):
         variables = {**nvml("9.0"), "DS_ACCELERATOR": "cpu"}
         found = trainer.load("CPUAdamBuilder", "ShareMemCommBuilder", env=variables)
     assert "neither machine code nor PTX" in found["CPUAdamBuilder"]["load"]
-    assert "Add 9.0 to `gpu_arch`" in found["CPUAdamBuilder"]["load"]
+    assert "opfactory install --gpu-arch 9.0" in found["CPUAdamBuilder"]["load"]
     assert "/ds_prebuilt_ops_bin/" in found["ShareMemCommBuilder"]["load"]
 
 

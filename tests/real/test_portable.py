@@ -47,8 +47,15 @@ def test_it_is_verified_on_other_torches_and_needs_none(built):
     assert not list(built.folder.glob("dist/packages/*.tar.gz"))
 
 
-def test_each_op_gives_the_bits_of_the_jit(comparison, python):
-    builders = [*OPTIMIZERS, "ShareMemCommBuilder"]
+@pytest.mark.parametrize(
+    "builders",
+    [
+        ["CPUAdamBuilder", "FusedAdamBuilder", "ShareMemCommBuilder"],
+        pytest.param(["CPUAdagradBuilder", "CPULionBuilder"], marks=pytest.mark.slow),
+    ],
+    ids=" ".join,
+)
+def test_each_op_gives_the_bits_of_the_jit(comparison, python, builders):
     ours, theirs = comparison.bits(python, builders), comparison.of_the_jit(python, builders)
     assert all("/ds_prebuilt_ops_portable/" in row["file"] for row in ours.values())
     assert all("/test-jit/" in row["file"] for row in theirs.values())

@@ -29,12 +29,14 @@ if host_arch() == "x86_64":
     BUILDERS["reflow_cpu_lion"] = "ReflowCPULionBuilder"
 
 IN_CI = ("0.20.3", "2.13.0")
+OPS_IN_CI = ("cpu_adam", "deepspeed_shm_comm")
+"""The JIT takes a minute for each op, so the others are slow tests."""
 
 
 class Comparison:
-    def __init__(self, job, folder, deepspeed, torch):
+    def __init__(self, job, folder, deepspeed, torch, ops=tuple(BUILDERS)):
         self.job, self.folder = job, folder
-        axes = {"deepspeed": deepspeed, "python": "current", "torch": torch, "ops": list(BUILDERS)}
+        axes = {"deepspeed": deepspeed, "python": "current", "torch": torch, "ops": ops}
         axes |= {"cuda": "cpu"} if torch == IN_CI[1] else {"cuda": "pypi", "gpu_arch": "9.0"}
         (folder / "matrix.yaml").write_text(json.dumps(axes))
         self.cell = tiny.cell_of(job, folder)

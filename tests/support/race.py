@@ -20,8 +20,12 @@ def in_child(work):
     return os.waitpid(child, 0)[1] == 0
 
 
+# Made ahead, so that no fork comes while a thread is inside torch's C++ and may hold its locks.
+PARAMETER = torch.zeros(1)
+
+
 def load():
-    return DeepSpeedCPUAdam([torch.zeros(1)]).ds_opt_adam
+    return DeepSpeedCPUAdam([PARAMETER]).ds_opt_adam
 
 
 def race():

@@ -93,7 +93,7 @@ def _choose(name: str, builder: str, stock: object) -> tuple[InstalledWheel, Op,
     op = versions[0]
     if stock and op.flags:
         op = _with_flags_of(stock, versions)
-    elif len(versions) > 1 and not wheel.manifest.target.is_portable:
+    elif op.gpu_arch and len(versions) > 1 and not wheel.manifest.target.is_portable:
         op = _for_this_gpu(versions, wheel.manifest.target.cuda)
     instruction_set = wheel.best_instruction_set(op)
     if instruction_set is None:

@@ -66,8 +66,15 @@ class Needs:
     def reuse(self, job: Job, indexes: Indexes) -> list[Choice]:
         """The portable wheel is taken beside an exact one that lacks some of what is wanted."""
         exact = self._reuse(job, self.exact, indexes)
-        is_enough = exact and not _lacks_some(exact) and not self._portable_is_yanked
-        portable = None if is_enough else self._reuse(job, self.portable, indexes)
+        installed = self._installed(portable=True)
+        # A wheel that merely lies in the cache is not added where the portable one does the job.
+        is_optional = exact and exact.is_built_here and installed and not self.insists_on_exact
+        needs_repair = installed and not installed.may_stay
+        if exact and not (_lacks_some(exact) or is_optional or needs_repair):
+            return [exact]
+        portable = self._reuse(job, self.portable, indexes)
+        if portable and is_optional and not _lacks_some(portable):
+            return [portable]
         return [one for one in (exact, portable) if one]
 
     def complete(self, job: Job, indexes: Indexes, reused: list[Choice]) -> list[Choice]:

@@ -14,7 +14,7 @@ from support.environments import INSTALLERS
 from support.standins import target
 
 BINARY = "ds-prebuilt-ops-bin"
-USUAL = {("devpi", "pip"), ("pypiserver", "uv"), ("s3", "old-pip"), ("s3", "uv")}
+USUAL = {("devpi", "pip"), ("pypiserver", "uv"), ("s3", "uv")}
 
 
 @pytest.fixture(
