@@ -111,6 +111,8 @@ def _doctor(arguments: argparse.Namespace) -> int:
         from .resolver import installers
 
         findings += online.findings(_settings(arguments, installers.detect()))
+        named = {project.repair_command(): project.repair_command(arguments.index_url)}
+        findings = [replace(found, fix=named.get(found.fix, found.fix)) for found in findings]
     problems = sum(finding.level == "problem" for finding in findings)
     if arguments.json:
         print(
@@ -227,7 +229,7 @@ def _request(arguments: argparse.Namespace) -> int:
     state = request.send()
     text = f"{state.capitalize()}: " + ", ".join(" ".join(pair) for pair in request.cell.items())
     if not arguments.wait:
-        text += f"\nOnce it is published, run: {project.repair_command()}"
+        text += f"\nOnce it is published, run: {project.repair_command(arguments.index_url)}"
         print(
             json.dumps({"ok": True, "state": state, "cell": request.cell})
             if arguments.json

@@ -97,7 +97,7 @@ def fit(wheel: InstalledWheel, here: Environment) -> Finding:
     if found:
         fix = BUILD_COMMAND if "sources" in found[0].what else repair_command()
         return Finding("wheel", "problem", "; ".join(map(str, found)), fix)
-    name = f"the portable wheel, {version}," if target.is_portable else str(version)
+    name = f"the portable wheel, revision {version}," if target.is_portable else str(version)
     return Finding("wheel", "ok", f"{name} fits {describe(here)}")
 
 

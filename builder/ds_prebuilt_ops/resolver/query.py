@@ -214,7 +214,7 @@ def _offers(settings: Settings, failures: list[Exception]) -> list[Offer]:
         raise IndexUnreadableError("\n".join(map(str, failures)))
     if not offers:
         places = ", ".join(map(redact, [*settings.indexes, *settings.find_links]))
-        looked = f"No {BINARY} wheel is at {places}." if places else "No index is set."
+        looked = f"No wheel of prebuilt ops is at {places}." if places else "No index is set."
         raise PrebuiltOpsError(
             f"{looked} Name your team's index with --index-url URL; it ends in /simple."
         )

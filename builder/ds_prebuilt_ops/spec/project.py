@@ -51,12 +51,20 @@ def current() -> Project | None:
 
 
 @functools.cache
-def repair_command() -> str:
+def repair_command(index_url: str | None = None) -> str:
+    """``index_url`` is one that the user named, which the installer's settings may lack."""
+    flag = ""
+    if index_url:
+        import shlex  # Only here, as every job pays for an import.
+
+        from .urls import redact
+
+        flag = f" --index-url {shlex.quote(redact(index_url))}"
     # A loader that came from a file, as `opfactory install` brings it, has no index to go back to.
     if any((info / "direct_url.json").exists() for info in _dist_info()):
-        return BUILD_COMMAND
+        return BUILD_COMMAND + flag
     project = current()
-    return project.repair_command if project else REPAIR_COMMAND
+    return project.repair_command if project else REPAIR_COMMAND + flag
 
 
 def loader_version() -> str:

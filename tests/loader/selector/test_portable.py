@@ -92,10 +92,9 @@ def test_install_takes_the_newest_of_each_and_survives_a_new_torch(
     assert "portable, baseline: cpu_adam" in report
 
     open_static(str(tmp_path / "index")).set_yanked([f"{PORTABLE}==2"], "wrong")
-    assert (
-        "portable wheel was yanked" in environment.cli("doctor", "--online", *flags, status=1).text
-    )
-    environment.cli("install", *flags)
+    report = environment.cli("doctor", "--online", *flags, status=1).text
+    assert "portable wheel was yanked" in report
+    environment.cli(*report.partition("fix: ds-prebuilt-ops ")[2].splitlines()[0].split())
     assert environment.versions()[PORTABLE] == "1"
 
 
