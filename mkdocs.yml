@@ -20,6 +20,7 @@ nav:
   - Operate:
       - A first index: operate/first-index.md
       - Exact wheels: operate/exact-wheels.md
+      - Building: operate/building.md
       - Publishing: operate/publishing.md
       - Requests: operate/requests.md
       - Scaling out: operate/scaling-out.md
