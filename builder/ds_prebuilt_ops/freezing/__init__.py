@@ -21,8 +21,14 @@ def hook_dirs() -> list[str]:
     return [str(Path(__file__).with_name("hooks"))]
 
 
-def packages() -> list[str]:
-    return [name for name in (BINARY_PACKAGE, PORTABLE_PACKAGE) if package_folder(name)]
+def modules() -> list[str]:
+    """Return the wheels' Python modules. Only compiled code imports some of them."""
+    return [
+        f"{package}.{path.stem}".removesuffix(".__init__")
+        for package in (BINARY_PACKAGE, PORTABLE_PACKAGE)
+        if (folder := package_folder(package))
+        for path in sorted(folder.glob("*.py"))
+    ]
 
 
 def data_files() -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from ds_prebuilt_ops import freezing
 
 datas = freezing.data_files()
 hiddenimports = [
-    *freezing.packages(),
+    *freezing.modules(),
     *collect_submodules("ds_prebuilt_ops"),
     # DeepSpeed finds its builders by listing their folder.
     *collect_submodules("deepspeed.ops.op_builder"),
