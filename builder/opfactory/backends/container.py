@@ -80,6 +80,7 @@ class ContainerBackend:
                 "build-verbosity": "1",
                 "config-settings": f'{{jobs = "{jobs}", folder = {_toml(str(root))}}}',
                 "repair-wheel-command": '""',  # Both backends end in the factory's auditwheel.
+                "audit-command": '""',  # It would download its tools, past the user's settings.
             }
             lines = (f"{key} = {value}\n" for key, value in settings.items())
             (front / "cibuildwheel.toml").write_text("".join(["[tool.cibuildwheel]\n", *lines]))
