@@ -1,6 +1,7 @@
 """All of a GPU node's proof that can be had without a GPU."""
 
 import json
+import subprocess
 
 from support import real, tools
 
@@ -33,3 +34,12 @@ def test_the_pack_runs_where_there_is_only_torch_and_says_what_fails(quick, job,
 
     refusal = quick.run("record", node.home / "gpu-check.json", status=2)
     assert "nothing ran on a GPU" in refusal.stderr
+
+    (scratch := tmp_path / "scratch").mkdir()
+    variables = {"HOME": str(node.home), "TMPDIR": str(scratch)}
+    command = [node.python, tmp_path / "check.pyz", "--out", tmp_path / "cut.json"]
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if line.startswith("zero2:"))
+        process.terminate()
+    assert json.loads((tmp_path / "cut.json").read_text())["verdict"] == found["verdict"]
+    assert not list(scratch.rglob("jobs.py"))

@@ -83,6 +83,7 @@ def compare_with_jit(node: Node, is_wanted: bool) -> dict[str, Any]:
     prebuilt = node.job("fused_adam")
     if not prebuilt["ok"]:
         return prebuilt
+    print("DeepSpeed now compiles its own fused_adam, which takes minutes.", flush=True)
     jit = node.job("fused_adam", jit=True)
     if not jit["ok"]:  # That is the node's toolchain, and no fault of the wheel.
         reason = jit["error"].strip().splitlines()[-1]
@@ -93,13 +94,23 @@ def compare_with_jit(node: Node, is_wanted: bool) -> dict[str, Any]:
     return {"ok": worst < 1e-5, "detail": f"{same}, at {speed:.2f} of the JIT build's speed"}
 
 
+def save(result: dict[str, Any], path: Path) -> None:
+    """A SIGTERM waits for this, so that it leaves no half of a file."""
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    path.write_text(json.dumps(result, indent=1))
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"), metavar="FILE")
     parser.add_argument("--jit", action="store_true", help="compare with a JIT build, nvcc or not")
     arguments = parser.parse_args()
     started = time.monotonic()
-    with arguments.out.open("w") as out, tempfile.TemporaryDirectory() as folder:
+    arguments.out.touch()  # If it cannot be written, say so before the work.
+    # As Slurm ends a job: the step's processes and the folder then go too.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with tempfile.TemporaryDirectory() as folder:
         node = Node(Path(folder))
         result = node.run("-m", "ds_prebuilt_ops", "selftest", "--json")
         print(f"selftest: {result.get('verdict') or result['error']}", flush=True)
@@ -108,14 +119,15 @@ def main() -> int:
                 print(f"  {row['op']}: {row['detail']}")
         jobs = result["jobs"] = {}
         for name in ("zero2", "zero3_offload", "lightning", "jit") if "results" in result else ():
+            save(result, arguments.out)  # A run that is cut off leaves the steps before.
             job = compare_with_jit(node, arguments.jit) if name == "jit" else node.job(name)
             print(
                 f"{name}: {'' if job['ok'] else 'FAILED: '}{job.get('detail') or job['error']}",
                 flush=True,
             )
             jobs[name] = job
-        result["ok"] = result["ok"] and all(job["ok"] for job in jobs.values())
-        json.dump(result, out, indent=1)
+            result["ok"] = result["ok"] and job["ok"]
+        save(result, arguments.out)
     where = result.get("gpu") or "the CPU alone; no GPU was used"
     verdict = f"Passed on {where}" if result["ok"] else "FAILED"
     print(f"\n{verdict}. It took {time.monotonic() - started:.0f} s, and wrote {arguments.out}.")
