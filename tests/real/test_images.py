@@ -28,9 +28,8 @@ def vendor(podman, job, tree, tmp_path_factory):
     if podman("image", "exists", SYSTEM, status=None).returncode:
         packages = ["python3", "python3-pip", "python-is-python3"]
         podman("import", containers.minimal_system(folder, *packages), SYSTEM)
-    version = re.search(
-        r"3\.\d+", podman("run", "--rm", "--network=none", SYSTEM, "python", "-V").stdout
-    )[0]
+    release = podman("run", "--rm", "--network=none", SYSTEM, "python", "-V").stdout.split()[1]
+    version = release.rpartition(".")[0]
 
     cell = matrix.lone_portable_cell("0.20.3", [], [], False, job.recipes)
     built_on = pipeline.fetch_cell(job, cell, HostBackend())
@@ -43,6 +42,7 @@ def vendor(podman, job, tree, tmp_path_factory):
     (shared / "torch/torch/version.py").unlink()
     (shared / "torch/torch/version.py").write_text(text)
     download = ["download", "--dest", shared / "wheels", tree, "hatchling"]
+    download += ["--python-version", release, "--only-binary=:all:"]
     tools.run(sys.executable, "-m", "pip", "--python", toolchain.python(job, version), *download)
     (shared / "uv.toml").write_text(f'no-index = true\nfind-links = ["{shared}/wheels"]\n')
 
@@ -94,3 +94,10 @@ def test_the_portable_wheel_is_the_same_from_a_container(podman, opfactory, tmp_
         opfactory("build", "--plain", "--backend", backend, "--out", backend, cwd=tmp_path)
     wheels = (real.wheel_in(tmp_path / backend).path for backend in ("container", "host"))
     assert len({path.read_bytes() for path in wheels}) == 1
+
+
+def test_an_exact_async_io_passes_its_check_under_podmans_seccomp(podman, opfactory, tmp_path):
+    cell = "{deepspeed: 0.20.3, python: current, torch: 2.13.0, cuda: cpu, ops: async_io}"
+    (tmp_path / "matrix.yaml").write_text(cell)
+    built = opfactory("build", "--backend", "container", cwd=tmp_path)
+    assert "again in localhost/opfactory-verify" in built.stderr

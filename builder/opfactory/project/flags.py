@@ -13,6 +13,7 @@ from .extraction import Extension, SourceFile
 from .layout import (
     LIBRARIES,
     NATIVE,
+    OWN,
     PYTHON_HEADERS,
     RUNTIME,
     SITE,
@@ -77,6 +78,8 @@ def compile_flags(
     picks_macro = any(flag.startswith("-D") and _HOST_FLAG.fullmatch(flag) for flag in source.flags)
     if not any(flag.startswith("-O") for flag in flags):
         flags.append("-O3")  # Some builders count on Python's own flags for that.
+    if "-laio" in extension.link_flags:
+        flags.append(f"--include={OWN}/aio_wait.h")
     macro = [f"-D{cpu.macro}"] if picks_macro else []
     return [*RELATIVE_HEADERS, *includes, "-fPIC", *flags, *cpu.flags, *macro]
 
