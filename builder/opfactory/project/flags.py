@@ -78,6 +78,7 @@ def compile_flags(
     picks_macro = any(flag.startswith("-D") and _HOST_FLAG.fullmatch(flag) for flag in source.flags)
     if not any(flag.startswith("-O") for flag in flags):
         flags.append("-O3")  # Some builders count on Python's own flags for that.
+    # As a fix in the recipes, this would give published cells new inputs, and so a new revision.
     if "-laio" in extension.link_flags:
         flags.append(f"--include={OWN}/aio_wait.h")
     macro = [f"-D{cpu.macro}"] if picks_macro else []
