@@ -56,8 +56,10 @@ def test_it_builds_the_ordinary_cell_once_and_ends_with_doctor(install, user, qu
     assert install(*OPS).stdout.startswith("installed from an earlier run")
 
 
-def test_it_takes_the_teams_wheel_and_says_what_that_lacks(install, quick):
-    result = install("--index-url", (quick.folder / "dist/simple").as_uri())
+def test_it_takes_the_teams_wheel_and_says_what_that_lacks(install, quick, tmp_path):
+    # A portable wheel that another test has left in the cache would supply what is lacking.
+    empty = {"OPFACTORY_CACHE": tmp_path}
+    result = install("--index-url", (quick.folder / "dist/simple").as_uri(), env=empty)
     assert result.stdout.startswith("installed from the index")
     assert "The index's wheel lacks async_io" in result.stdout
     assert "compiling" not in result.stderr
@@ -72,7 +74,7 @@ def test_an_op_that_cannot_be_had_is_refused_before_any_build(install, op, messa
 
 @pytest.mark.slow
 def test_a_faulty_wheel_is_named_and_goes_on_loading_until_it_is_rebuilt(install, user, quick):
-    install("--index-url", (quick.folder / "dist/simple").as_uri())
+    install("--exact", "--index-url", (quick.folder / "dist/simple").as_uri())
     path = user.site / "ds_prebuilt_ops_bin/manifest.json"
     manifest = json.loads(path.read_text())
     del manifest["inputs"]["factory"]
