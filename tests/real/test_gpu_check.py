@@ -41,5 +41,7 @@ def test_the_pack_runs_where_there_is_only_torch_and_says_what_fails(quick, job,
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as process:
         next(line for line in process.stdout if line.startswith("zero2:"))
         process.terminate()
-    assert json.loads((tmp_path / "cut.json").read_text())["verdict"] == found["verdict"]
+    cut = json.loads((tmp_path / "cut.json").read_text())
+    assert (cut["verdict"], cut["ok"], cut["unfinished"][-1]) == (found["verdict"], False, "jit")
+    assert "unfinished" not in found
     assert not list(scratch.rglob("jobs.py"))

@@ -45,11 +45,18 @@ class _Result(pydantic.BaseModel):
     results: list[_Row]
     jobs: dict[str, _Job] = {}
     """Those of a packed check."""
+    unfinished: list[str] = []
+    """Its steps that had not ended when it was cut off."""
 
 
 def add(index: StaticIndex, path: Path) -> tuple[str, GpuRun]:
     """Return the wheel's file name, and the run. It replaces an earlier run on that GPU."""
     result = _read(path)
+    if result.unfinished:
+        raise InputError(
+            f"the check that wrote {path} was cut off in its step {result.unfinished[0]!r}. "
+            "Run it again, and give it 10 minutes."
+        )
     passed = {row.op for row in result.results if (row.device, row.status) == ("gpu", "ran")}
     failed = {row.op for row in result.results if row.status == "failed"}
     failed |= {name for name, job in result.jobs.items() if not job.ok}

@@ -107,7 +107,8 @@ def main() -> int:
     parser.add_argument("--jit", action="store_true", help="compare with a JIT build, nvcc or not")
     arguments = parser.parse_args()
     started = time.monotonic()
-    arguments.out.touch()  # If it cannot be written, say so before the work.
+    # No earlier result passes for this run's, and a file that cannot be written is found now.
+    save({"ok": False, "unfinished": ["selftest"]}, arguments.out)
     # As Slurm ends a job: the step's processes and the folder then go too.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with tempfile.TemporaryDirectory() as folder:
@@ -118,8 +119,10 @@ def main() -> int:
             if row["status"] == "failed":
                 print(f"  {row['op']}: {row['detail']}")
         jobs = result["jobs"] = {}
-        for name in ("zero2", "zero3_offload", "lightning", "jit") if "results" in result else ():
-            save(result, arguments.out)  # A run that is cut off leaves the steps before.
+        steps = ["zero2", "zero3_offload", "lightning", "jit"] if "results" in result else []
+        for done, name in enumerate(steps):
+            # This is what a run that is cut off leaves.
+            save({**result, "ok": False, "unfinished": steps[done:]}, arguments.out)
             job = compare_with_jit(node, arguments.jit) if name == "jit" else node.job(name)
             print(
                 f"{name}: {'' if job['ok'] else 'FAILED: '}{job.get('detail') or job['error']}",

@@ -58,6 +58,7 @@ def test_a_run_is_kept_through_all_later_changes_and_shown(wheel, folder, comman
     ("changes", "message"),
     [
         ({"status": "loaded"}, "nothing ran on a GPU"),
+        ({"unfinished": ["lightning", "jit"]}, "cut off in its step 'lightning'"),
         ({"format": 2}, "not a result of selftest"),
         ({"results": "none"}, "not a result of selftest"),
     ],
