@@ -69,7 +69,8 @@ def build_cell(
             if record and record.verified:
                 _offer(job, index, blueprint)
                 return Published(filename, is_new=False)
-            changes.warn_of_dropped_ops(job, index, target, cell.revision, blueprint.cell.ops)
+            ops = blueprint.cell.ops
+            changes.warn_of_dropped_ops(job, index, target, cell.revision, ops, blueprint.inputs)
         found = None
         if record:  # It was copied in by hand, or its publisher died before writing the record.
             found = folder / filename
@@ -269,7 +270,9 @@ def publish_wheel(job: Job, wheel: OpenWheel, index: Index, refresh: bool = True
     """
     manifest, path = wheel.manifest, wheel.path
     names = [op.name for op in manifest.ops]
-    changes.warn_of_dropped_ops(job, index, manifest.target, manifest.revision, names)
+    changes.warn_of_dropped_ops(
+        job, index, manifest.target, manifest.revision, names, manifest.inputs
+    )
     beside = path.with_name(f"{path.name}.json")
     record = Record.loads(beside.read_bytes()) if beside.exists() else None
     vouched = record and (record.filename, record.sha256) == (path.name, file_sha256(path))

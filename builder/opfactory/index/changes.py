@@ -42,15 +42,28 @@ def refuse_changes(record: Record, inputs: dict[str, Any], cell: Cell) -> None:
 
 
 def warn_of_dropped_ops(
-    job: Job, index: Index, target: Target, revision: int, ops: Collection[str]
+    job: Job,
+    index: Index,
+    target: Target,
+    revision: int,
+    ops: Collection[str],
+    inputs: dict[str, Any] | None = None,
 ) -> None:
-    dropped = set(index.ops_before(target, revision)) - set(ops)
-    if dropped:
-        job.progress(
-            f"warning: revision {revision} drops {', '.join(sorted(dropped))}, which the revision "
-            "before it has. Jobs that use them will fail once they upgrade. If that is not meant, "
-            "add them to `ops`; a revision that is already published can be yanked."
-        )
+    """A portable wheel also drops ops with a release. Its ``inputs`` name its releases."""
+    earlier = index.before(target, revision)
+    if earlier is None:
+        return
+    dropped = {"ops": sorted(set(earlier.ops) - set(ops))}
+    if inputs and target.is_portable:
+        held, releases = earlier.inputs["deepspeed"], inputs["deepspeed"]
+        dropped["deepspeed"] = [f"DeepSpeed {one}" for one in held if one not in releases]
+    for key, names in dropped.items():
+        if names:
+            job.progress(
+                f"warning: revision {revision} drops {', '.join(names)}, which the revision before "
+                "it has. Jobs that use them may fail once they upgrade. If that is not meant, add "
+                f"them to `{key}`; a revision that is already published can be yanked."
+            )
 
 
 def _show(value: object) -> str:

@@ -12,7 +12,7 @@ from ..ds_prebuilt_ops.spec.manifest import version_of
 from ..ds_prebuilt_ops.spec.names import PERSONAL
 from ..errors import FactoryError, InputError
 from ..verified import Verified
-from .record import Record
+from .record import Binary, Record
 
 
 def refuse_personal(record: Record) -> None:
@@ -38,18 +38,23 @@ class Index(Protocol):
     def not_yanked(self) -> list[str]:
         """Name the binary wheels."""
 
-    def ops_of(self, filename: str) -> list[str]: ...
+    def binary_of(self, filename: str) -> Binary | None: ...
 
-    def ops_before(self, target: Target, revision: int) -> list[str]:
-        """Name the ops of the revision of a cell that this one takes the place of."""
+    def before(self, target: Target, revision: int) -> Binary | None:
+        """Describe the revision of a cell that this one takes the place of."""
         if revision <= 1:  # Listing a large index takes long.
-            return []
+            return None
         start, _, end = wheel_name(version_of(target, 0), target).partition("0-cp")
         pattern = re.compile(rf"{re.escape(start)}(\d+)-cp{re.escape(end)}")
         matches = filter(None, map(pattern.fullmatch, self.not_yanked()))
         names = {int(match[1]): match[0] for match in matches}
         earlier = [number for number in names if number < revision]
-        return self.ops_of(names[max(earlier)]) if earlier else []
+        return self.binary_of(names[max(earlier)]) if earlier else None
+
+    def ops_before(self, target: Target, revision: int) -> list[str]:
+        """It is there for older callers."""
+        earlier = self.before(target, revision)
+        return earlier.ops if earlier else []
 
     def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
         """Store a file, and return whether it is new. Raises ConflictError if it would change."""

@@ -21,7 +21,7 @@ from .gathered import FILENAME as _ALL_RECORDS
 from .gathered import Gathered
 from .interface import ConflictError, Index, refuse_personal
 from .pages import PACKAGES
-from .record import Record, describe
+from .record import Binary, Record, describe
 from .store import Store
 
 _Records = dict[str, Record]
@@ -61,9 +61,8 @@ class StaticIndex(Index):
     def not_yanked(self) -> list[str]:
         return [name for name, one in self.records().items() if one.binary and one.yanked is None]
 
-    def ops_of(self, filename: str) -> list[str]:
-        binary = self.records()[filename].binary
-        return binary.ops if binary else []
+    def binary_of(self, filename: str) -> Binary | None:
+        return self.records()[filename].binary
 
     def record(self, filename: str) -> Record | None:
         """Return the record of a file that is on the index."""

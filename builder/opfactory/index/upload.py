@@ -21,7 +21,7 @@ from ..system.process import CommandError
 from ..verified import Verified
 from . import selector
 from .interface import ConflictError, Index, refuse_personal
-from .record import describe
+from .record import Binary, describe
 
 _PAUSES = (1, 2, 4, 8, 15, *[30] * 29)
 """In seconds."""
@@ -62,10 +62,9 @@ class UploadIndex(Index):
     def not_yanked(self) -> list[str]:
         return [link.filename for link in self._binaries() if link.yanked is None]
 
-    def ops_of(self, filename: str) -> list[str]:
+    def binary_of(self, filename: str) -> Binary | None:
         link = next(link for link in self._binaries() if link.filename == filename)
-        binary = describe(filename, self._client.download(link))[0].binary
-        return binary.ops if binary else []
+        return describe(filename, self._client.download(link))[0].binary
 
     def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
         record = describe(filename, data)[0]

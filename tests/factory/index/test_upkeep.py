@@ -51,6 +51,19 @@ def test_a_revision_that_drops_an_op_says_so(folder, binary, publish, command):
     assert "drops cpu_lion" in command("publish", binary(revision=2), "--to", folder.root).stderr
 
 
+def test_a_portable_revision_that_drops_a_release_says_so(
+    folder, wheels, publish, command, monkeypatch
+):
+    def warnings(revision):
+        wheel = standins.binary(wheels, standins.PORTABLE_TARGET, revision)
+        return command("publish", wheel, "--to", folder.root).stderr
+
+    publish(folder, standins.binary(wheels, standins.PORTABLE_TARGET))
+    assert "warning" not in warnings(2)
+    monkeypatch.setattr(standins, "DEEPSPEEDS", ("0.18.4", "0.20.2", "0.20.3"))
+    assert "revision 3 drops DeepSpeed 0.19.6, which" in warnings(3)
+
+
 @pytest.fixture
 def strict_umask():
     earlier = os.umask(0o077)
