@@ -15,6 +15,7 @@
 #   gpu_generations   Its builder compiles for the build machine's GPU alone, with other code from
 #                     each of these on. It is built once for each that the cell has a GPU of.
 #   instruction_sets  The only ones that the op works on.
+#   gcc               The version that compiles a cell with the op, in place of toolchain.yaml's.
 #   overrule          Its builder's objections do not concern compiling, so it is not asked for any.
 #   merge             Has no effect.
 #   unavailable       Why the factory cannot build it. Sets leave such an op out.
@@ -71,6 +72,13 @@ fixes:
     deepspeed: "<0.18.8"
     gpu_generations: [7.0, 7.5, 8.0]
     overrule: true
+
+  # Their device code includes pybind11. With gcc 12, these nvccs cannot compile that before its
+  # version 2.12, which torch has from 2.3 on.
+  - ops: [custom_collective, cutlass_ops, evoformer_attn, fused_glu, inference_core_ops]
+    torch: "<2.3"
+    cuda: ">=12.0,<12.2"
+    gcc: 11.4
 
   # Its builder takes few versions of Triton, which only the Python beside the op uses.
   - ops: [fp_quantizer]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,17 +73,23 @@ def resolve(job: Job, cell: Cell) -> Blueprint:
     return Blueprint(cell, recipes, fork, target, described, shortcuts)
 
 
-def inputs_given(job: Job, blueprint: Blueprint, held: Collection[str]) -> dict[str, Any]:
-    """Return the inputs to compare with those of a published wheel, which holds those ops.
+def inputs_given(job: Job, blueprint: Blueprint, published: dict[str, Any]) -> dict[str, Any]:
+    """Return the inputs to compare with those of a published wheel.
 
-    Factory 0.1.0 left ops with ``gpu_generations`` out of sets. Its wheels stay up to date.
+    Factory 0.1.0 wrote no version there. It left ops with ``gpu_generations`` out of sets, and
+    had no fix that names a ``gcc``. Its wheels stay up to date.
     """
-    cell, version = blueprint.cell, blueprint.target.deepspeed
-    lacking = set(cell.ops) - {*held, *cell.named_ops} if not blueprint.parts else ()
-    new = {op for op in lacking if blueprint.recipes.fix(op, version, cell.axes).gpu_generations}
-    if not new:
+    cell, recipes = blueprint.cell, blueprint.recipes
+    if "factory" in published or blueprint.parts:
         return blueprint.inputs
-    return resolve(job, replace(cell, ops=tuple(op for op in cell.ops if op not in new))).inputs
+    fixes = {op: recipes.fix(op, blueprint.target.deepspeed, cell.axes) for op in cell.ops}
+    held = {*published.get("ops", ()), *cell.named_ops}
+    ops = tuple(op for op, fix in fixes.items() if op in held or not fix.gpu_generations)
+    if ops == cell.ops and not any(fix.gcc for fix in fixes.values()):
+        return blueprint.inputs
+    rows = [row.model_copy(update={"gcc": ""}) for row in recipes.fixes.fixes]
+    recipes = replace(recipes, fixes=recipes.fixes.model_copy(update={"fixes": rows}))
+    return resolve(replace(job, recipes=recipes), replace(cell, ops=ops)).inputs
 
 
 def _portable(recipes: Recipes, cell: Cell, releases: Releases, plain: bool) -> Blueprint:

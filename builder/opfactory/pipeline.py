@@ -194,8 +194,8 @@ def _compile_and_audit(job: Job, written: project.Project, backend: Backend, fol
 def _record(job: Job, index: StaticIndex, blueprint: Blueprint) -> Record | None:
     record = index.record(blueprint.filename)
     if record is not None:
-        held = record.binary.ops if record.binary else []
-        changes.refuse_changes(record, inputs_given(job, blueprint, held), blueprint.cell)
+        published = record.binary.inputs if record.binary else {}
+        changes.refuse_changes(record, inputs_given(job, blueprint, published), blueprint.cell)
     return record
 
 

@@ -55,7 +55,23 @@ def test_a_set_that_was_published_without_the_old_evoformer_is_not_built_again(j
     axes = {"deepspeed": Release("0.16.9"), "python": "3.12", "torch": "2.6.0", "cuda": "12.4"}
     cell = matrix.lone_cell(axes | {"arch": "x86_64"}, ["9.0"], ["all"], 1, recipes)
     now, held = resolve(job, cell), [op for op in cell.ops if op != "evoformer_attn"]
-    assert inputs_given(job, now, cell.ops) == now.inputs
-    assert inputs_given(job, now, held)["ops"] == held != now.inputs["ops"]
+    assert inputs_given(job, now, {"ops": cell.ops}) == now.inputs
+    assert inputs_given(job, now, {"ops": held})["ops"] == held != now.inputs["ops"]
+    assert inputs_given(job, now, {"ops": held, "factory": "0.2.0"}) == now.inputs
     named = resolve(job, replace(cell, named_ops=("evoformer_attn",)))
-    assert inputs_given(job, named, held) == named.inputs
+    assert inputs_given(job, named, {"ops": held}) == named.inputs
+
+
+def test_an_older_gcc_is_only_for_the_cells_that_need_it_and_outdates_no_wheel(job, recipes):
+    def blueprint(op, torch):
+        axes = {"deepspeed": Release("0.16.9"), "python": "3.11", "torch": torch, "cuda": "12.1"}
+        return resolve(job, matrix.lone_cell(axes | {"arch": "x86_64"}, ["8.0"], [op], 1, recipes))
+
+    usual, older = "gxx_impl_linux-64 12.4.*", "gxx_impl_linux-64 11.4.*"
+    assert usual in blueprint("fused_adam", "2.2.2").inputs["toolchain"]
+    assert usual in blueprint("inference_core_ops", "2.3.1").inputs["toolchain"]
+    now = blueprint("inference_core_ops", "2.2.2")
+    assert older in now.inputs["toolchain"]
+    released = inputs_given(job, now, {})
+    # As factory 0.1.0 wrote them.
+    assert (released["toolchain"][0], released["recipes"]) == (usual, "e9ad8429cc91")

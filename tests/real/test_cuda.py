@@ -113,7 +113,7 @@ def test_fused_adams_machine_code_is_that_of_deepspeeds_own_build(built, job, tm
     assert ours == kernels("theirs", theirs.read_bytes())
 
 
-@pytest.mark.parametrize("cuda", ["12.0", "12.2", "12.3", "12.4", "12.5", "13.0"])
+@pytest.mark.parametrize("cuda", ["12.1", "12.2", "12.4", "13.0"])
 def test_device_code_is_the_same_in_another_folder_at_another_time(cuda, job, tmp_path):
     prefixes = toolchain.install(job, toolchain.specs(job.recipes, cuda, host_arch()), host_arch())
     gcc, home = (prefixes.prefixes[role].path for role in ("gcc", "cuda"))

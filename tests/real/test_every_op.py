@@ -38,15 +38,16 @@ def test_the_builders_describe_every_op_that_the_plan_has(release, torch, job, t
 def test_an_old_evoformer_is_built_for_each_generation_and_the_gpu_picks(
     opfactory, job, nvml, tmp_path
 ):
-    cell = {"deepspeed": "0.14.5", "torch": "2.6.0+cu124", "python": "3.11"}
+    """This torch's pybind11 also needs an older gcc than its CUDA's usual one."""
+    cell = {"deepspeed": "0.14.5", "torch": "2.2.2+cu121", "python": "3.11"}
     built = real.build(opfactory, tmp_path, **cell, ops="evoformer_attn", gpu_arch=["7.0", "8.0"])
     assert [op.gpu_arch for op in built.wheel.manifest.ops] == [["7.0"], ["8.0"]]
     for op in built.wheel.manifest.ops:  # The kernels' names hold CUTLASS's tag.
         library = built.wheel.files[op.files["baseline"]]
         held = [name for name in ("7.0", "8.0") if f"4Sm{name[0]}0E".encode() in library]
         assert op.gpu_arch[0] in held
-    user = real.Trainer(tmp_path, job, "2.6.0", "12.4", "3.11").pip("install", "deepspeed==0.14.5")
-    user.install_as_printed(built)
+    user = real.Trainer(tmp_path, job, "2.2.2", "12.1", "3.11")
+    user.pip("install", "deepspeed==0.14.5", "numpy<2").install_as_printed(built)
 
     def loaded(*gpus):
         found = user.load("EvoformerAttnBuilder", env={"DS_ACCELERATOR": "cuda", **nvml(*gpus)})

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..cache import digest, file_sha256
 from ..cell import Cell, InstalledTorch
+from ..ds_prebuilt_ops.spec.names import numbers
 from ..errors import FactoryError
 from ..recipes import Recipes
 from . import toolchain
@@ -35,7 +36,8 @@ def toolchain_specs(
             raise FactoryError(f"{name} cannot be built: {fix.unavailable}. Leave it out of `ops`.")
     libraries = [spec for fix in fixes.values() for spec in fix.packages]
     wheels = sorted({spec for fix in fixes.values() for spec in fix.wheels})
-    specs = toolchain.specs(recipes, cell.cuda, cell.arch, libraries, host)
+    gcc = min((fix.gcc for fix in fixes.values() if fix.gcc), key=numbers, default="")
+    specs = toolchain.specs(recipes, cell.cuda, cell.arch, libraries, host, gcc)
     return specs | ({"wheels": wheels} if wheels else {})
 
 

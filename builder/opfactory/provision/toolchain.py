@@ -34,12 +34,17 @@ class Toolchain:
 
 
 def specs(
-    recipes: Recipes, cuda: str, arch: str, libraries: Iterable[str] = (), host: str | None = None
+    recipes: Recipes,
+    cuda: str,
+    arch: str,
+    libraries: Iterable[str] = (),
+    host: str | None = None,
+    gcc: str = "",
 ) -> dict[str, list[str]]:
-    """Return the conda-forge packages of each role."""
+    """Return the conda-forge packages of each role. ``gcc`` takes the place of the usual one."""
     recipe = recipes.toolchain
     toolkit = recipe.cuda[cuda] if Flavour(cuda).is_cuda else None
-    gcc = toolkit.gcc if toolkit else recipe.gcc
+    gcc = gcc or (toolkit.gcc if toolkit else recipe.gcc)
     gcc = gcc if arch == (host or host_arch()) else recipe.cross_gcc
     values = {
         "subdir": recipe.machines[arch].subdir,

@@ -119,6 +119,7 @@ class Fix(_Model):
     gpu_arch: list[str] = []
     gpu_generations: list[str] = []
     instruction_sets: list[str] = []
+    gcc: str = ""
     overrule: bool = False
     merge: bool = False
     unavailable: str = ""
@@ -285,6 +286,7 @@ class Recipes:
             wheels=[name for fix in found for name in fix.wheels],
             gpu_arch=[name for fix in found for name in fix.gpu_arch],
             gpu_generations=[name for fix in found for name in fix.gpu_generations],
+            gcc=next((fix.gcc for fix in reversed(found) if fix.gcc), ""),
             overrule=any(fix.overrule for fix in found),
             needs=[name for fix in found for name in fix.needs],
             packages=[package for fix in found for package in fix.packages],
