@@ -40,6 +40,9 @@ class Recorder:
 
     def watch(self, builder: Any) -> None:
         probe, make_extension = builder.is_compatible, builder.builder
+        # In 0.18.5 and 0.18.6, evoformer_attn's builder gives it Path objects, which it fails on.
+        strip = builder.strip_empty_entries
+        builder.strip_empty_entries = lambda words: strip(list(map(os.fspath, words)))
 
         def is_compatible(*_: object, **__: object) -> bool:
             if builder.name not in self.request:  # Many probes run a compiler.
