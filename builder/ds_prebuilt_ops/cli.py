@@ -140,10 +140,11 @@ def _doctor(arguments: argparse.Namespace) -> int:
 
 
 def _selftest(arguments: argparse.Namespace) -> int:
-    from .loading import load
+    from .loading import choice, load
 
-    wheels = load.wheels()
-    if not load.ops():
+    deepspeed = environment.current().deepspeed
+    wheels = [choice.with_a_builder(wheel, deepspeed) for wheel in load.wheels()]
+    if not any(wheel.manifest.ops for wheel in wheels):
         raise PrebuiltOpsError(
             f"No installed op is for this DeepSpeed's sources. Run: {BUILD_COMMAND}"
         )

@@ -30,6 +30,7 @@ def examine(here: Environment) -> tuple[list[Finding], list[InstalledWheel]]:
         accelerator = job_accelerator(here)
         portable = choice.only(portable, lambda op: accelerator in op.accelerators)
         has_gpu_ops = any(op.gpu_arch for op in portable.manifest.ops)
+        portable = choice.with_a_builder(portable, here.deepspeed)
         if accelerator == "cuda" and not (exact or has_gpu_ops):
             text = "the portable wheel has no GPU op, so FusedAdam and its kin will be refused"
             findings.append(Finding("ops", "note", text, BUILD_COMMAND))
@@ -63,13 +64,10 @@ def _portable_refusals(
 ) -> Iterator[Finding]:
     """Name the ops that this DeepSpeed has, with sources that the wheel has no version for."""
     assert here.deepspeed
-    assert here.deepspeed.folder
     served = {op.name for one in serving for op in one.manifest.ops}
     refused: dict[Path, list[str]] = {}
     for op in {op.builder: op for op in portable.manifest.ops if op.name not in served}.values():
-        module = op.builder.rpartition(".")[0].replace(".", "/")
-        is_offered = (here.deepspeed.folder / f"ops/op_builder/{module}.py").exists()
-        if is_offered and (path := choice.nearest_change(portable, op.builder, here.deepspeed)):
+        if path := choice.nearest_change(portable, op.builder, here.deepspeed):
             refused.setdefault(path, []).append(op.name)
     for path, names in refused.items():
         yield _refused(names, path)

@@ -64,6 +64,19 @@ def _without_ops_for_other_gpus(exact: InstalledWheel, portable: InstalledWheel)
     return only(exact, lambda op: not (op.gpu_arch and reaches_fewer(op)))
 
 
+def with_a_builder(wheel: InstalledWheel, deepspeed: DeepSpeed | None) -> InstalledWheel:
+    """Leave out the portable ops that no builder of this DeepSpeed will ask for.
+
+    A release may move a builder and keep the op's sources, as 0.19.8 does with cpu_adam's.
+    """
+    if not (wheel.manifest.target.is_portable and deepspeed and deepspeed.folder):
+        return wheel
+    builders = deepspeed.folder / "ops/op_builder"
+    return only(
+        wheel, lambda op: builders.joinpath(*op.builder.split(".")[:-1]).with_suffix(".py").exists()
+    )
+
+
 def nearest_change(portable: InstalledWheel, builder: str, deepspeed: DeepSpeed) -> Path | None:
     """Return a file in which an op differs from the wheel's most similar version of it."""
     folder, sha256 = deepspeed.folder, functools.cache(sources.sha256_of)
