@@ -5,8 +5,11 @@ Real torch runs on a stand-in for the CUDA runtime, which notes each launch and 
 
 import json
 import re
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
+import ninja
 import pytest
 
 from benchmarks import baseline, sameness
@@ -91,7 +94,10 @@ def builds(request, job, tmp_path_factory):
 @pytest.fixture(scope="module")
 def theirs(builds):
     kept = builds.job.cache.folder("test-jit", builds.exact.name)
-    return builds.launches(builds.python, DS_PREBUILT_OPS="off", TORCH_EXTENSIONS_DIR=kept)
+    (modules := builds.folder / "modules").mkdir()
+    (modules / "ninja").symlink_to(Path(ninja.__file__).parent)  # An older JIT imports it.
+    variables = {"DS_PREBUILT_OPS": "off", "TORCH_EXTENSIONS_DIR": kept, "PYTHONPATH": modules}
+    return builds.launches(builds.python, **variables)
 
 
 @pytest.fixture(scope="module")
@@ -122,10 +128,11 @@ def test_a_launch_that_is_refused_is_an_error_at_once(ours):
 @pytest.mark.parametrize("op", BUILDERS)
 def test_each_kernel_has_the_machine_code_of_the_jits(builds, theirs, op):
     (version,) = (one for one in builds.wheel.manifest.ops if one.name == op and one.gpu_arch)
-    libraries = builds.wheel.files[version.files["baseline"]], Path(theirs[op]["file"]).read_bytes()
-    mine, jits = (sameness.kernels(builds.job, builds.exact.cuda, data) for data in libraries)
-    assert mine
-    assert mine == jits
+    kernels = partial(sameness.kernels, builds.job, builds.exact.cuda)
+    mine = [kernels(builds.wheel.files[p]) for p in (version.files["baseline"], *version.libraries)]
+    assert len(mine) == (2 if op == "quantizer" else 1)
+    assert all(mine)
+    assert sum(mine, Counter()) == kernels(Path(theirs[op]["file"]).read_bytes())
 
 
 def test_an_old_driver_is_named(builds, tmp_path):

@@ -43,7 +43,12 @@ static auto& kernels() { static auto* all = new std::unordered_map<const void*, 
 
 #define DONE(STATEMENT) { STATEMENT; return cudaSuccess; }
 
-void** __cudaRegisterFatBinary(void* image) { return static_cast<void**>(image); }
+// The wrapper's second word points to the device code, which starts with this number.
+void** __cudaRegisterFatBinary(void* image)
+{
+    if (*static_cast<unsigned**>(image)[1] != 0xBA55ED50) __builtin_trap();
+    return static_cast<void**>(image);
+}
 void __cudaRegisterFatBinaryEnd() {}
 void __cudaUnregisterFatBinary() {}
 void __cudaRegisterVar() {}

@@ -51,6 +51,8 @@ class InstalledWheel:
         """Import one file of an op. torch must be imported already: it supplies the libraries."""
         if self.manifest.target.is_portable:
             self._prepare_portable()
+        for name in op.libraries:
+            self._checked(name)
         return self.import_file(op.module, op.files[instruction_set])
 
     def import_file(self, module_name: str, name: str) -> ModuleType:

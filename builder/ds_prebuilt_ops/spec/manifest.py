@@ -44,6 +44,8 @@ class Op:
     """In a portable wheel, what its builder asked for, as ``builder_flags.of`` gives it."""
     releases: list[str] = field(default_factory=list)
     """In a portable wheel, the releases of DeepSpeed that have this version of it."""
+    libraries: list[str] = field(default_factory=list)
+    """In a portable wheel, the bundled libraries that it links. One may hold device code."""
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,8 @@ def finish(job: Job, project: Project, built: Path, folder: Path) -> Path:
         scripts = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
         variables = bare_environment(scratch, layout.root / layout.binutils, *scripts)
         variables["PYTHONPATH"] = ":".join(sys.path)
-        folders = sorted(
-            {str(path.parent) for path in (*layout.bundleable, *layout.toolkit_libraries)}
-        )
+        libraries = (*layout.bundleable, *layout.toolkit_libraries, *layout.built_libraries)
+        folders = sorted({str(path.parent) for path in libraries})
         variables["AUDITWHEEL_LD_LIBRARY_PATH"] = ":".join(folders)
         tag = platform_tag(manifest.target.glibc, manifest.target.arch)
         # auditwheel takes only this machine's tags by name. For another's it finds the oldest.

@@ -29,10 +29,14 @@ class Merger:
         part = Manifest.loads(files[self._blueprint.target.manifest_path])
         self._parts.append(part)
         keys = json.loads(files.pop(portable.KEYS))
+        bundled = sorted(set(part.hashes) - set(part.files))
         for op in part.ops:
+            own = b"".join(files[path] for path in op.files.values())
+            # auditwheel has put each one's hash into its name, so no other text can be the same.
+            linked = [name for name in bundled if Path(name).name.encode() in own]
             moved = {name: _by_contents(path, files[path]) for name, path in op.files.items()}
             self._files |= {moved[name]: files.pop(path) for name, path in op.files.items()}
-            self.ops[keys[op.builder]] = replace(op, files=moved, releases=[])
+            self.ops[keys[op.builder]] = replace(op, files=moved, releases=[], libraries=linked)
         for key in keys.values():
             self.ops[key].releases.extend(part.releases)
         for name, data in files.items():

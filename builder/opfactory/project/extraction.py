@@ -43,6 +43,8 @@ class Extension:
     links_openmp: bool = True
     gpu_generation: str = ""
     """The GPU that its builder was told of, where it asks for one."""
+    apart: str = ""
+    """A source whose device code goes into a library of its own."""
 
 
 @dataclass(frozen=True)

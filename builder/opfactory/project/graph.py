@@ -14,7 +14,7 @@ from ..ds_prebuilt_ops.spec.manifest import BASELINE, Op
 from ..recipes import Fix, InstructionSet, Machine, Shortcut
 from . import flags, old_runtime
 from .extraction import Extension
-from .layout import PAYLOAD, RUNTIME, Layout
+from .layout import APART, PAYLOAD, RUNTIME, Layout
 from .objects import Objects, Variant
 from .sources import absent, hashes
 
@@ -53,7 +53,7 @@ class Graph:
         folder += extension.gpu_generation and f"-{extension.gpu_generation}"
         files = {variant.name: f"{folder}/{variant.name}/{filename}" for variant in variants}
         for name, objects in self._objects.of_op(extension, shortcut, variants).items():
-            self._link(files[name], extension, name, objects)
+            self._link(files[name], extension, name, self._with_code_apart(extension, objects))
         self._check_inputs(extension, variants[0].cpu)
         return Op(
             name=extension.name,
@@ -73,6 +73,27 @@ class Graph:
         baseline = Variant(BASELINE, self._machine.instruction_sets[BASELINE])
         objects = self._objects.of_op(extension, Shortcut(), [baseline])[BASELINE]
         self._link(path, extension, BASELINE, objects)
+
+    def _with_code_apart(self, extension: Extension, objects: list[str]) -> list[str]:
+        """Move an object's device code to a library, where own/code_apart.cpp finds it."""
+        if not extension.apart:
+            return objects
+        whole = objects[[source.path for source in extension.sources].index(extension.apart)]
+        name = PurePosixPath(extension.apart).stem
+        code, host, library = (f"{APART}/{one}" for one in ("code.o", "host.o", f"lib{name}.so"))
+        # Zeros are no device code, so no other file's can be taken for the one that has moved.
+        self._layout.write(f"{APART}/zeros", bytes(8))
+        copies = {
+            code: "--only-section=.nv_fatbin --strip-unneeded "
+            "--add-symbol=code_apart=.nv_fatbin:0,global,object",
+            host: f"--update-section=.nv_fatbin={APART}/zeros "
+            "--redefine-sym=__cudaRegisterFatBinary=register_code_apart",
+        }
+        for output, options in copies.items():
+            self._ninja.build(output, "copy", whole, variables={"flags": options, "label": name})
+        options = f"-nostdlib -Wl,-soname,lib{name}.so"
+        self._ninja.build(library, "link", code, variables={"flags": options, "label": name})
+        return [*(host if one == whole else one for one in objects), library]
 
     def _link(self, path: str, extension: Extension, variant: str, objects: list[str]) -> None:
         libraries = _join(flags.link_flags(extension, self._layout))
@@ -110,6 +131,8 @@ class Graph:
         shared = "-shared -s -Wl,-z,noexecstack -o $out $in $flags"
         self._ninja.rule("link", f"{cxx} {shared}", "linked $label")
         self._ninja.rule("probe", f"{gcc} {shared} -ldl", "linked the CPU probe")
+        objcopy = self._layout.tool("objcopy")
+        self._ninja.rule("copy", f"{objcopy} $flags $in $out", "took $label apart")
         versioned = "-Wl,--version-script=$out.map,-soname,$name"
         self._ninja.rule(
             "stub", f"{gcc} -shared -nostdlib {versioned} -o $out $in", "prepared $name"

@@ -29,6 +29,7 @@ LIBRARIES = "toolchain/libraries"
 WHEELS = "toolchain/wheels"
 OTHER_HEADERS = "toolchain/headers"
 RUNTIME = "obj/runtime"
+APART = "obj/apart"
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Layout:
     def toolkit_libraries(self) -> list[Path]:
         """What ops link when torch lacks it, as 2.16 lacks cuRAND. The wheel bundles those too."""
         return sorted((self.root / self.cuda_home).glob("lib/*.so")) if self.cuda_home else []
+
+    @property
+    def built_libraries(self) -> list[Path]:
+        """Those that hold only device code, once they are built. The wheel bundles them too."""
+        return sorted(self.root.glob(f"{APART}/*.so"))
 
     def include_dir(self, folder: str) -> str:
         """Link a folder of headers in, if it is outside: conda keeps torch's in its include/."""

@@ -40,6 +40,9 @@ _STOOD_IN_FOR = {
 _FROM_TORCH = ("ATen/dlpack.h", "torch/headeronly")
 _COMES_WITH_TORCH = ("-lc10", "-ltorch", "-lcudart", "-lcurand")
 _LINK = (f"-Wl,--version-script={_STAND_IN}/exports.map",)
+_APART = "/quant_reduce.cu"
+"""Its device code is most of the quantizer's, and changes less often than the rest. As a library
+of its own, it is in the wheel once for all the versions that share it."""
 FROM_TOOLKIT = ("cuda-cudart-static", "libcurand-dev")
 """The conda-forge packages that have code in the GPU ops."""
 KEYS = f"{PORTABLE_PACKAGE}/keys.json"
@@ -73,13 +76,17 @@ def adapt(extension: Extension, layout: Layout, gpu_arch: Sequence[str]) -> Exte
         flags = [flag for flag in source.flags if not flag.startswith("-gencode")]
         return replace(source, flags=(*flags, *_gencode(gpu_arch), "-Xfatbin=-compress-all"))
 
-    ours = [SourceFile(f"{_STAND_IN}/{name}", ("-std=c++20", "-O2")) for name in names]
+    apart = next((source.path for source in extension.sources if source.path.endswith(_APART)), "")
+    paths = [f"{_STAND_IN}/{name}" for name in names]
+    paths += [f"{OWN}/code_apart.cpp"] if apart else []
+    ours = [SourceFile(path, ("-std=c++20", "-O2")) for path in paths]
     return replace(
         extension,
         sources=tuple(map(adapted, (*extension.sources, *ours))),
         include_dirs=tuple(folders),
         link_flags=(*libraries, *_LINK),
         links_openmp=False,
+        apart=apart,
     )
 
 

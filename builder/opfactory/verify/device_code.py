@@ -28,7 +28,7 @@ def problems(job: Job, wheel: OpenWheel) -> Iterator[str]:
                 {name.removesuffix("+PTX") for name in op.gpu_arch if "+PTX" in name},
             ),
         }
-        for path in op.files.values():
+        for path in (*op.files.values(), *op.libraries):
             for kind, (flag, claimed) in claims.items():
                 held = _architectures(job, cuda.path / "bin/cuobjdump", flag, wheel.files[path])
                 if held != claimed:

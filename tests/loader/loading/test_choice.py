@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from opfactory.ds_prebuilt_ops.errors import OpUnavailableError
 from opfactory.ds_prebuilt_ops.loading import choice, gpu
 from opfactory.ds_prebuilt_ops.loading.installed import InstalledWheel
 from opfactory.ds_prebuilt_ops.spec.environment import DeepSpeed, Environment, Torch
@@ -72,6 +73,25 @@ def test_where_deepspeed_may_compile_gds_it_compiles_pin_memory_too(served, monk
     monkeypatch.setenv("DS_PREBUILT_OPS", "fallback")
     assert served([op("a")], [op("async_io"), op("b"), op("pin_memory")]) == [["a"], ["b"]]
     assert served([op("a")], [op("async_io")]) == [["a"], ["async_io"]]
+
+
+def test_an_op_whose_builder_has_moved_counts_only_under_the_new_name(tmp_path):
+    (tmp_path / "ops/op_builder/cpu").mkdir(parents=True)
+    (tmp_path / "ops/op_builder/cpu/a.py").touch()
+    ops = [replace(op("a"), builder=name) for name in ("a.Builder", "cpu.a.Builder")]
+    for cell, expected in ((PORTABLE_TARGET, ops[1:]), (standins.target(), ops)):
+        manifest = OpenWheel.read(standins.binary(tmp_path, cell, 1, ops)).manifest
+        kept = choice.with_a_builder(InstalledWheel(tmp_path, manifest), DeepSpeed("1", tmp_path))
+        assert [one.builder for one in kept.manifest.ops] == [one.builder for one in expected]
+
+
+def test_a_damaged_library_is_found_before_its_op_is_opened(tmp_path):
+    (tmp_path / "code.so").write_text("cut")
+    linked = replace(op("a"), libraries=["code.so"])
+    manifest = OpenWheel.read(standins.binary(tmp_path, standins.target(), 1, [linked])).manifest
+    manifest.hashes["code.so"] = hashlib.sha256(b"whole").hexdigest()
+    with pytest.raises(OpUnavailableError, match=r"code\.so is missing, or does not match"):
+        InstalledWheel(tmp_path, manifest).open(linked, "baseline")
 
 
 @pytest.mark.parametrize(
