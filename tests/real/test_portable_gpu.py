@@ -94,9 +94,11 @@ def builds(request, job, tmp_path_factory):
 @pytest.fixture(scope="module")
 def theirs(builds):
     kept = builds.job.cache.folder("test-jit", builds.exact.name)
-    (modules := builds.folder / "modules").mkdir()
-    (modules / "ninja").symlink_to(Path(ninja.__file__).parent)  # An older JIT imports it.
-    variables = {"DS_PREBUILT_OPS": "off", "TORCH_EXTENSIONS_DIR": kept, "PYTHONPATH": modules}
+    (more := builds.folder / "for-an-older-jit").mkdir()
+    (more / "ninja").symlink_to(Path(ninja.__file__).parent)
+    (more / "libcurand.so").symlink_to(builds.stack.libraries["libcurand.so.10"])
+    variables = {"DS_PREBUILT_OPS": "off", "TORCH_EXTENSIONS_DIR": kept, "PYTHONPATH": more}
+    variables["LIBRARY_PATH"] = f"{builds.variables['LIBRARY_PATH']}:{more}"
     return builds.launches(builds.python, **variables)
 
 

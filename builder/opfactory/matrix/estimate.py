@@ -14,7 +14,7 @@ from ..cell import Cell, Releases
 _CPU_CELL, _CPU_OPS = 602, 7
 _CUDA_CELL, _CUDA_OPS = 1256, 11
 _EACH_GPU_ARCH = 74
-_PORTABLE_CELL, _PORTABLE_RELEASE = 200, 100  # A guess, from the two releases that were built.
+_PORTABLE_CELL, _PORTABLE_RELEASE = 130, 160  # Between one release for one GPU, and all for all.
 _USUAL_GPU_ARCHS = 6
 # Gigabytes. NVIDIA's libraries and the toolkit are stored once for all Pythons.
 _CPU_TORCH, _CUDA_TORCH, _NVIDIA_LIBRARIES, _TOOLCHAIN = 0.8, 2.0, 3.5, 1.5
