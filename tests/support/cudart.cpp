@@ -34,6 +34,9 @@ cudaError_t (*driver_listener)(const Launch*);
 
 int cuInit(unsigned) { return 0; }
 int cuDevicePrimaryCtxGetState(int, unsigned*, int* active) { return *active = 1, 0; }
+// Before 0.19.8, the JIT's quantizer makes a handle that it never uses.
+int cublasCreate_v2(void** handle) { return *handle = nullptr, 0; }
+int cublasDestroy_v2(void*) { return 0; }
 #endif
 
 static thread_local cudaError_t last_error = cudaSuccess;

@@ -133,7 +133,8 @@ def utils(op):
     def cast(make):
         given = make()
         found = op.cast_to_byte_tensor(given)
-        return found is given, found.shape, found[:1], found.data_ptr() == given.data_ptr()
+        first = found[:1].clone()  # The memory is gone once `given` is.
+        return found is given, found.shape, first, found.data_ptr() == given.data_ptr()
 
     for name in TENSORS.keys() - {"__torch_function__"}:
         yield name, partial(cast, TENSORS[name])
