@@ -77,6 +77,7 @@ def deepspeed(folder, version, kernel=KERNEL, init=IMPORT_TRAP):
         "deepspeed/__init__.py": init,
         "deepspeed/git_version_info_installed.py": f"version='{version}'\n".encode(),
         "deepspeed/ops/csrc/adam.cpp": kernel,
+        **{f"deepspeed/ops/op_builder/{name}.py": b"" for name in ("cpu_adam", "cpu_lion")},
     }
     return package(folder, "deepspeed", version, files, ["torch"])
 
