@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,11 @@ def problems(job: Job, wheel: OpenWheel) -> Iterator[str]:
     cuda = conda.install(
         job, "cuda", toolchain.specs(job.recipes, target.cuda, target.arch)["cuda"]
     )
+
+    @functools.cache  # A portable wheel's versions of an op share files.
+    def held_by(path: str, flag: str) -> set[str]:
+        return _architectures(job, cuda.path / "bin/cuobjdump", flag, wheel.files[path])
+
     for op in ops:
         claims = {
             "machine code": ("--list-elf", {name.removesuffix("+PTX") for name in op.gpu_arch}),
@@ -30,7 +36,7 @@ def problems(job: Job, wheel: OpenWheel) -> Iterator[str]:
         }
         for path in (*op.files.values(), *op.libraries):
             for kind, (flag, claimed) in claims.items():
-                held = _architectures(job, cuda.path / "bin/cuobjdump", flag, wheel.files[path])
+                held = held_by(path, flag)
                 if held != claimed:
                     yield (
                         f"{path} has {kind} for {_list(held)}, "
