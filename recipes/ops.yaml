@@ -7,7 +7,7 @@
 # Source: op_builder/ and accelerator/{cuda,cpu}_accelerator.py in DeepSpeed's sdists.
 format: 1
 # The newest DeepSpeed release that this file describes.
-newest: 0.20.3
+newest: 0.20.4
 ops:
   async_io:
     flag: DS_BUILD_AIO

@@ -171,6 +171,24 @@ def async_io(op):
     for spell in (os.fsencode, Path):
         yield f"a name from {spell.__name__}", partial(round_trip, TENSORS["plain"], spell)
     yield "defaults", lambda: op.aio_handle(queue_depth=2).get_block_size()
+    if hasattr(op, "crc32"):
+        yield from checksums(op)
+
+
+def checksums(op):
+    def data():
+        return torch.arange(200, dtype=torch.uint8)
+
+    def copied(target, **options):
+        return op.copy_crc32(target, src=data(), **options), target
+
+    for name, value in (NUMBERS | {"the largest": 2**32 - 1, "one more": 2**32}).items():
+        yield f"{name} for a checksum", partial(op.crc32, data(), value)
+        yield f"{name} for a switch", partial(copied, data() * 0, nt=value)
+    odd = {"a slice": data()[3:], "gaps": data()[::2], "no bytes": data()[:0], "None": None}
+    for name, tensor in (odd | {"floats": data().float(), "bytes": b"text"}).items():
+        yield f"the checksum of {name}", partial(op.crc32, tensor)
+        yield f"a copy to {name}", partial(copied, tensor)
 
 
 def plain(value):

@@ -6,6 +6,7 @@ import ctypes
 import os
 import signal
 import tempfile
+import zlib
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,8 @@ def _all_reduce(op: Any, rank: int) -> Any:
 
 def async_io(op: Any, device: str) -> None:
     """A tensor goes to disk and comes back."""
+    if hasattr(op, "has_fast_crc32") and op.has_fast_crc32():  # From DeepSpeed 0.20.4 on.
+        _checksums(op)
     # Emulators and some sandboxes lack these system calls. The process's end frees the context.
     io_setup = ctypes.c_long({"x86_64": 206, "aarch64": 0}[os.uname().machine])
     if ctypes.CDLL(None).syscall(io_setup, ctypes.c_long(1), ctypes.byref(ctypes.c_ulong())):
@@ -78,6 +81,14 @@ def async_io(op: Any, device: str) -> None:
         _expect(Path(path).read_bytes() == expected, "the file holds other bytes")
         read_from(read, path)
     _expect(torch.equal(read, written), "the tensor came back changed")
+
+
+def _checksums(op: Any) -> None:
+    data = (torch.arange(1001) % 251).to(torch.uint8)
+    copy, expected = torch.zeros_like(data), zlib.crc32(bytes(data.tolist()), 2**32 - 2)
+    found = {op.crc32(data, 2**32 - 2), op.copy_crc32(copy, data, 2**32 - 2)}
+    _expect(found == {expected}, "the checksum is not zlib's")
+    _expect(torch.equal(copy, data), "the copy holds other bytes")
 
 
 def pin_memory(op: Any, device: str) -> None:

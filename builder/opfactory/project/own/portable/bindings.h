@@ -56,12 +56,19 @@ auto run(const Function& function, Arguments&... arguments)
     }
 }
 
-template <class Guard, class Result, class... Parameters>
-auto adapt(Result (*function)(Parameters...))
+template <class Guard, class Function, class Result, class... Parameters>
+auto adapt(Function function, const std::function<Result(Parameters...)>&)
 {
     return [function](Argument<Parameters>&... arguments) {
         return run<Guard>(function, arguments...);
     };
+}
+
+// std::function deduces the parameters, of a function and of a lambda alike.
+template <class Guard, class Function>
+auto adapt(Function function)
+{
+    return adapt<Guard>(function, std::function(function));
 }
 
 template <class Guard>
