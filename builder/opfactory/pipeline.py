@@ -30,6 +30,7 @@ from .provision.stack import Stack
 from .provision.toolchain import Toolchain
 from .scripts.compile_object import KILLED
 from .system.process import CommandError
+from .system.resources import is_disk_full
 from .verified import Verified
 from .verify import OpenWheel, check_imports, verify
 from .verify.portable import verify as verify_portable
@@ -185,6 +186,14 @@ def _compile_and_audit(job: Job, written: project.Project, backend: Backend, fol
             raise FactoryError(
                 f"the compiler was killed on {killed.read_text()}, even when run alone: most "
                 "likely for memory. Give this build more; what was compiled is kept."
+            ) from error
+        # Only a part of a portable wheel names a release here.
+        release = next(iter(written.manifest.releases), None)
+        if release and not job.recipes.describe(release) and not is_disk_full(error):
+            raise FactoryError(
+                f"{error}\nDeepSpeed {release} is newer than this opfactory, and may use more of "
+                "torch than a portable wheel has. Upgrade opfactory, or give that release exact "
+                "wheels."
             ) from error
         raise
     object_cache.warn_of_remote_failures(job, written.layout)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import zlib
 from dataclasses import replace
 
 import pytest
@@ -10,7 +11,9 @@ from opfactory import pipeline
 from opfactory.backends import HostBackend
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops.spec.environment import read_torch
+from opfactory.errors import FactoryError
 from opfactory.provision import portable, stock
+from opfactory.system.process import CommandError
 from opfactory.verify import clean_room
 from support import real, tiny, tools
 from support.comparison import IN_CI, Comparison, hashes
@@ -72,6 +75,20 @@ def test_each_op_gives_the_bits_of_the_jit(comparison, python, builders):
     ids=["arithmetic", "memory", "utils"],
 )
 def test_odd_arguments_fare_as_with_the_jit(comparison, python, builders, accelerator):
+    compare_odd_arguments(comparison, python, builders, accelerator)
+
+
+@pytest.mark.slow
+def test_functions_that_are_bound_as_lambdas_fare_as_with_the_jit(opfactory, job, tmp_path):
+    cell = {"deepspeed": "0.20.4", "python": "any", "torch": "any", "cuda": "cpu"}
+    wheel = real.build(opfactory, tmp_path, **cell, ops="async_io").wheel
+    comparison = Comparison(job, tmp_path, "0.20.4", IN_CI[1])
+    python = clean_room.make(job, comparison.stack, tmp_path, wheel.path)
+    ends = compare_odd_arguments(comparison, python, ["AsyncIOBuilder"], "cpu")
+    assert ends["async_io", "the checksum of a slice"] == f'"{zlib.crc32(bytes(range(3, 200)))}"'
+
+
+def compare_odd_arguments(comparison, python, builders, accelerator):
     """Where DeepSpeed's own build crashes, any exception will do."""
     options = {"script": "odd_arguments.py", "DS_ACCELERATOR": accelerator}
     ours, theirs = (
@@ -84,6 +101,7 @@ def test_odd_arguments_fare_as_with_the_jit(comparison, python, builders, accele
     assert len(set(ours.values())) > 5
     assert [case for case, end in ours.items() if end == "failed"] == []
     assert {c: (ours[c], end) for c, end in theirs.items() if end not in (ours[c], "failed")} == {}
+    return ours
 
 
 def test_kept_tensors_cause_no_deadlock_and_no_leak(python, tmp_path):
@@ -135,6 +153,18 @@ def test_other_torches_give_the_same(built, comparison, python, job, tmp_path, n
     for row in comparison.bits(there, builders, "odd_arguments.py").values():
         assert [case for case, end in row["cases"].items() if end == "failed"] == []
     test_kept_tensors_cause_no_deadlock_and_no_leak(there, tmp_path)
+
+
+def test_a_newer_release_that_does_not_compile_is_named_with_the_way_out(built, job, tmp_path):
+    class Failing(HostBackend):
+        def build_wheel(self, *_):
+            raise CommandError("compiling", 1, "error: 'class at::Tensor' has no member named 'mT'")
+
+    recipes = replace(job.recipes, ops=job.recipes.ops.model_copy(update={"newest": "0.20.2"}))
+    job = replace(job, recipes=recipes, plain=True)
+    cell = replace(tiny.cell_of(job, built.folder), ops=("cpu_lion",))
+    with pytest.raises(FactoryError, match=r"'mT'\nDeepSpeed 0.20.3 is newer.*exact wheels"):
+        pipeline.produce(job, pipeline.resolve(job, cell), Failing(), tmp_path)
 
 
 @pytest.mark.slow

@@ -156,7 +156,7 @@ def check_named_ops(cell: Cell, recipes: Recipes) -> None:
 def _is_described(cell: Cell, recipes: Recipes) -> bool:
     """Only its own builders can tell what a fork, or a release newer than the recipes, has."""
     origin = cell.deepspeed
-    return isinstance(origin, Release) and numbers(origin.version) <= numbers(recipes.ops.newest)
+    return isinstance(origin, Release) and recipes.describe(origin.version)
 
 
 def _refusal(cell: Cell, recipes: Recipes) -> str:

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from packaging.version import Version
-
 from ..cell import AXES, Checkout, GitRevision, Origin, Release, host_arch
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..errors import suggest
@@ -153,9 +151,8 @@ class _Reader:
 
     def check_unknown_ops(self) -> None:
         """An op that the recipes lack is a typo, unless a fork or a newer release may have it."""
-        newest = Version(self._recipes.ops.newest)
         if self._unknown_ops and all(
-            isinstance(origin, Release) and Version(origin.version) <= newest
+            isinstance(origin, Release) and self._recipes.describe(origin.version)
             for origin in self._origins
         ):
             word = self._unknown_ops[0]

@@ -243,6 +243,10 @@ class Recipes:
     def op_sets(self) -> dict[str, list[str]]:
         return {**self.sets.sets, "all": list(self.ops.ops)}
 
+    def describe(self, release: str) -> bool:
+        """Whether a DeepSpeed release is no newer than the recipes."""
+        return numbers(release) <= numbers(self.ops.newest)
+
     def with_torch(self, version: str, cuda: str, gpu_arch: list[str], is_pypis: bool) -> Recipes:
         """Add a torch release, from what one of its wheels says."""
         toolkits = dict(self.toolchain.cuda)
