@@ -105,6 +105,16 @@ fixes:
     arch: [aarch64]
     unavailable: it has kernels only for x86-64
 
+  # DeepCompile's op uses torch's symmetric memory, whose header moved in 2.8.
+  - ops: [dc]
+    torch: "<2.6"
+    unavailable: it needs torch 2.6 or newer
+
+  - ops: [dc]
+    deepspeed: "<0.17.2"
+    torch: ">=2.8"
+    unavailable: before DeepSpeed 0.17.2 it needs torch 2.6 or 2.7
+
   - ops: [deepspeed_ccl_comm]
     unavailable: it needs Intel's oneCCL
 

@@ -164,6 +164,8 @@ def test_a_mistake_gets_file_line_cause_and_fix(plan, keys, line, expected):
         ({"torch": "2.9.1+cu126"}, "`cuda` lists 12.8"),
         ({"cuda": "cpu", "ops": "fused_lamb"}, "DeepSpeed has it only for CUDA"),
         ({"torch": "2.6.0", "cuda": "12.4", "ops": "gds"}, "it needs cuFile"),
+        ({"torch": "2.5.1", "cuda": "12.4", "ops": "dc"}, "it needs torch 2.6 or newer"),
+        ({"deepspeed": "0.17.1", "ops": "dc"}, "it needs torch 2.6 or 2.7"),
         ({"deepspeed": "0.18.4", "ops": "pin_memory"}, "0.18.4 does not have it"),
         ({"deepspeed": "0.18.4", "python": "3.14"}, "does not import on Python 3.14"),
         ({"python": "[3.11, 3.12]", "include": "[{cuda: cpu}]"}, "needs `python`"),
