@@ -14,6 +14,8 @@
 #   gpu_arch          The only GPU architectures that the op works on.
 #   gpu_generations   Its builder compiles for the build machine's GPU alone, with other code from
 #                     each of these on. It is built once for each that the cell has a GPU of.
+#   newest_gpu        The builders misread later architectures. They are told this one instead, and
+#                     the factory writes the flags. Only for a fix that lists no `ops`.
 #   instruction_sets  The only ones that the op works on.
 #   gcc               The version that compiles a cell with the op, in place of toolchain.yaml's.
 #   overrule          Its builder's objections do not concern compiling, so it is not asked for any.
@@ -27,6 +29,10 @@ fixes:
 
   # torch adds the C++ standard that its headers need, unless DeepSpeed has named an older one.
   - drop_flags: ["-std=.*"]
+
+  # They take one character each for the major and the minor version, so 10.0 becomes sm_1.
+  - deepspeed: "<0.16.4"
+    newest_gpu: 9.0
 
   # Older releases drop their bf16 kernels for every GPU when one architecture is below 8.0.
   # From 12.2 on, nvcc compiles those kernels for any.

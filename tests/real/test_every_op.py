@@ -1,16 +1,17 @@
 """`ops: all` for each release, up to the first compile; and the ops that few stacks can build."""
 
+import contextlib
 import json
 import sys
 
 import pytest
 
-from opfactory import matrix, pipeline, project
+from opfactory import pipeline, project
 from opfactory.backends import HostBackend
 from opfactory.blueprint import resolve
 from opfactory.cell import host_arch
 from opfactory.recipes import load, matches
-from support import real, tools
+from support import real, tiny, tools
 
 pytestmark = [
     pytest.mark.slow,
@@ -18,7 +19,7 @@ pytestmark = [
 ]
 
 RELEASES = [release for release in load().deepspeed.releases if matches(release, ">=0.15")]
-OTHER_TORCHES = {  # Those of matrix.yaml, each with a Python.
+PYTHONS = {  # For the torches of matrix.yaml.
     "2.6.0": "3.10",
     "2.7.1": "3.11",
     "2.8.0": "3.13",
@@ -27,54 +28,80 @@ OTHER_TORCHES = {  # Those of matrix.yaml, each with a Python.
     "2.11.0": "3.12",
     "2.12.1": "3.13",
     "2.13.0": "3.12",
+    "2.14.1": "3.11",
     "2.15.0": "3.13",
     "2.16.0": "3.11",
 }
-STACKS = [(release, "2.14.1", "3.11") for release in RELEASES]
-STACKS += [
-    (release, torch, python)
-    for torch, python in OTHER_TORCHES.items()
-    for release in (RELEASES[0], "0.16.9", RELEASES[-1])
+STACKS = [
+    (release, torch)
+    for torch in PYTHONS
+    for release in (RELEASES if torch == "2.14.1" else [RELEASES[0], "0.16.9", RELEASES[-1]])
 ]
+YOUNG_OPS = ["custom_collective", "dc", "fp_quantizer", "fused_glu"]
 
 
-@pytest.mark.parametrize(("release", "torch", "python"), STACKS)
-def test_each_planned_op_is_described_and_finds_its_files(release, torch, python, job, tmp_path):
-    keys = {"deepspeed": release, "python": python, "torch": torch, "cuda": "pypi"}
-    path = tmp_path / "matrix.yaml"
-    path.write_text(json.dumps({**keys, "gpu_arch": "H100", "ops": "all"}))
-    (cell,) = matrix.expand(matrix.read(path, None, job.recipes), job.recipes).cells
-    blueprint = resolve(job, cell)
+def axes(release, torch):
+    return {"deepspeed": release, "python": PYTHONS[torch], "torch": torch, "cuda": "pypi"}
+
+
+@contextlib.contextmanager
+def written(job, folder, release, torch, **settings):
+    """Yield a cell of all ops, and its project."""
+    keys = {**axes(release, torch), "ops": "all", **settings}
+    (folder / "matrix.yaml").write_text(json.dumps(keys))
+    blueprint = resolve(job, tiny.cell_of(job, folder))
     with project.write(job, blueprint, *pipeline._provision(job, blueprint, HostBackend())) as made:
+        yield blueprint.cell, made
+
+
+@pytest.mark.parametrize(("release", "torch"), STACKS)
+def test_each_planned_op_is_described_and_finds_its_files(release, torch, job, tmp_path):
+    with written(job, tmp_path, release, torch) as (cell, made):
+        ops, root = made.manifest.ops, made.layout.root
         assert made.manifest.omitted == dict(cell.omitted)
-        assert {op.name for op in made.manifest.ops} == set(cell.ops)
-        look_for_headers_and_libraries(made.layout.root, len(cell.ops))
-    assert {"evoformer_attn", "fp_quantizer", "transformer_inference"} <= set(cell.ops)
-
-
-def look_for_headers_and_libraries(root, ops):
-    """Run the steps that every compile waits for."""
-    steps = [f"obj/{path.stem}" for path in root.glob("obj/inputs-*.json")]
-    assert len(steps) >= ops
-    variables = json.loads((root / "wheel.json").read_text())["variables"]
-    variables["PYTHON"] = sys.executable
-    tools.run(root / "toolchain/ninja", "-C", root, *steps, base=variables)
+        assert {op.name for op in ops} == set(cell.ops)
+        # The steps that every compile waits for.
+        steps = [f"obj/{path.stem}" for path in root.glob("obj/inputs-*.json")]
+        assert len(steps) >= len(cell.ops)
+        variables = json.loads((root / "wheel.json").read_text())["variables"]
+        variables["PYTHON"] = sys.executable
+        tools.run(root / "toolchain/ninja", "-C", root, *steps, base=variables)
+    on_the_newest_gpu = {op.name for op in ops if cell.gpu_arch[-1] in op.gpu_arch}
+    assert {"evoformer_attn", "fp_quantizer", "fused_adam", "transformer"} <= on_the_newest_gpu
 
 
 @pytest.mark.parametrize(
-    ("release", "torch", "ops"),
+    ("release", "gpu", "left_out"),
     [
-        ("0.16.9", "2.7.1", ["dc"]),
-        ("0.17.2", "2.16.0", ["dc"]),
-        ("0.20.4", "2.6.0", ["custom_collective", "dc", "fp_quantizer", "fused_glu"]),
-        ("0.20.4", "2.16.0", ["custom_collective", "dc", "fp_quantizer", "fused_glu"]),
+        ("0.15.0", "T4", {"fp_quantizer"}),
+        ("0.15.0", "B200", set()),
+        ("0.20.4", "T4", {"fp_quantizer", "fused_glu"}),
     ],
 )
-def test_younger_ops_build_at_the_ends_of_their_torches(opfactory, tmp_path, release, torch, ops):
-    """A header that is found may still have changed. These ops use more of torch than the rest."""
-    stack = {"deepspeed": release, "torch": torch, "python": OTHER_TORCHES[torch], "cuda": "pypi"}
-    built = real.build(opfactory, tmp_path, **stack, ops=ops, gpu_arch="H100")
+def test_a_set_loses_only_the_ops_that_its_one_gpu_cannot_run(
+    release, gpu, left_out, job, tmp_path
+):
+    with written(job, tmp_path, release, "2.14.1", gpu_arch=gpu) as (cell, made):
+        assert {op.name for op in made.manifest.ops} == set(cell.ops) - left_out
+        assert all("needs a newer GPU" in made.manifest.omitted[name] for name in left_out)
+
+
+@pytest.mark.parametrize(
+    ("release", "torch", "gpu_arch", "ops"),
+    [
+        ("0.15.0", "2.16.0", ["12.0+PTX"], ["fp_quantizer", "fused_lamb"]),
+        ("0.16.9", "2.7.1", ["9.0"], ["dc"]),
+        ("0.17.2", "2.16.0", ["9.0"], ["dc"]),
+        ("0.20.4", "2.6.0", ["5.0", "8.0"], YOUNG_OPS),
+        ("0.20.4", "2.16.0", ["7.5", "12.0"], YOUNG_OPS),
+    ],
+)
+def test_ops_build_at_the_ends_of_their_range(opfactory, tmp_path, release, torch, gpu_arch, ops):
+    """A header that is found may still have changed, and a kernel may need more than a GPU has."""
+    built = real.build(opfactory, tmp_path, **axes(release, torch), ops=ops, gpu_arch=gpu_arch)
     assert {op for (op, _), checks in built.checks.items() if "loaded" in checks} == set(ops)
+    for op in built.wheel.manifest.ops:
+        assert op.name == "dc" or op.gpu_arch[-1].startswith(gpu_arch[-1])
 
 
 def test_an_old_evoformer_is_built_for_each_generation_and_the_gpu_picks(

@@ -18,6 +18,7 @@ from ..matrix import gpus
 from ..provision.deepspeed import Source
 from ..provision.stack import Stack
 from ..recipes import Fix
+from . import gencode
 from .layout import LIBRARIES, SITE, SOURCE, TORCH_LIBRARIES, WHEELS, Layout
 
 
@@ -91,7 +92,10 @@ def extract(
             f"DeepSpeed {stack.source.version} has none of this cell's ops. Change `ops`."
         )
     built = {extension.name for extension in extensions.values()}
-    return list(extensions.values()), {n: why for n, why in omitted.items() if n not in built}
+    omitted = {name: why for name, why in omitted.items() if name not in built}
+    for name in sorted(omitted.keys() - dict(cell.omitted).keys()) if not is_portable else ():
+        job.progress(f"leaving out {name}: {omitted[name]}")
+    return list(extensions.values()), omitted
 
 
 def _questions(job: Job, cell: Cell, source: Source) -> list[_Question]:
@@ -149,7 +153,7 @@ def _ask(
         ),
         # Nothing is written into a user's environment.
         "PYTHONDONTWRITEBYTECODE": "1" if stack.is_given else "",
-        "TORCH_CUDA_ARCH_LIST": ";".join(cell.gpu_arch),
+        "TORCH_CUDA_ARCH_LIST": ";".join(gencode.up_to(general.newest_gpu, cell.gpu_arch)),
     }
     for fix in fixes.values():
         for name, text in fix.variables.items():
@@ -176,6 +180,8 @@ def _ask(
                 f"DeepSpeed will not build {name}: {answer['refused'][name]}\n"
                 "Leave it out of `ops`, or add what it needs in recipes/fixes.yaml."
             )
+    for file in (file for op in answer["ops"] for file in op["sources"]):
+        file["flags"] = gencode.restore(general.newest_gpu, cell.gpu_arch, file["flags"])
     extensions = [_extension(op, fixes.get(op["name"], general), layout) for op in answer["ops"]]
     return extensions, set(answer["offered"]), answer["refused"]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from ..ds_prebuilt_ops.spec.names import PORTABLE_PACKAGE, PORTABLE_PYTHON, numb
 from ..job import Job
 from ..provision import portable
 from ..recipes import Fix
-from . import sources
+from . import gencode, sources
 from .extraction import Extension, SourceFile
 from .layout import OWN, SOURCE, WHEELS, Layout
 
@@ -74,7 +74,8 @@ def adapt(extension: Extension, layout: Layout, gpu_arch: Sequence[str]) -> Exte
         if not source.path.endswith(".cu"):
             return replace(source, flags=(*source.flags, *added))
         flags = [flag for flag in source.flags if not flag.startswith("-gencode")]
-        return replace(source, flags=(*flags, *_gencode(gpu_arch), "-Xfatbin=-compress-all"))
+        flags += [*gencode.flags_for(gpu_arch), "-Xfatbin=-compress-all"]
+        return replace(source, flags=tuple(flags))
 
     apart = next((source.path for source in extension.sources if source.path.endswith(_APART)), "")
     paths = [f"{_STAND_IN}/{name}" for name in names]
@@ -88,13 +89,6 @@ def adapt(extension: Extension, layout: Layout, gpu_arch: Sequence[str]) -> Exte
         links_openmp=False,
         apart=apart,
     )
-
-
-def _gencode(gpu_arch: Sequence[str]) -> Iterator[str]:
-    for name in gpu_arch:
-        number = name.removesuffix("+PTX").replace(".", "")
-        for kind in ("sm", "compute") if name.endswith("+PTX") else ("sm",):
-            yield f"-gencode=arch=compute_{number},code={kind}_{number}"
 
 
 def key(extension: Extension, layout: Layout, fix: Fix) -> str:

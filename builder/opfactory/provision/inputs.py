@@ -47,7 +47,7 @@ def describe(recipes: Recipes, cell: Cell, version: str, fork: Source | None) ->
     fixes = {
         name: recipes.fix(name, version, cell.axes).model_dump(
             exclude_defaults=True,
-            exclude={"overrule"},  # It changes no file.
+            exclude={"newest_gpu", "overrule"},  # They only let a builder do what the cell asks.
         )
         for name in cell.ops
     }

@@ -118,6 +118,7 @@ class Fix(_Model):
     wheels: list[str] = []
     gpu_arch: list[str] = []
     gpu_generations: list[str] = []
+    newest_gpu: str = ""
     instruction_sets: list[str] = []
     gcc: str = ""
     overrule: bool = False
@@ -290,6 +291,7 @@ class Recipes:
             wheels=[name for fix in found for name in fix.wheels],
             gpu_arch=[name for fix in found for name in fix.gpu_arch],
             gpu_generations=[name for fix in found for name in fix.gpu_generations],
+            newest_gpu=next((fix.newest_gpu for fix in reversed(found) if fix.newest_gpu), ""),
             gcc=next((fix.gcc for fix in reversed(found) if fix.gcc), ""),
             overrule=any(fix.overrule for fix in found),
             needs=[name for fix in found for name in fix.needs],

@@ -11,6 +11,8 @@ the loader's module of that name, and ``toolkit`` the CUDA version that its CPU 
 from __future__ import annotations
 
 import collections
+import contextlib
+import copy
 import gc
 import importlib
 import json
@@ -21,6 +23,7 @@ import runpy
 import sys
 import tempfile
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import setuptools
@@ -49,20 +52,21 @@ class Recorder:
                 return False
             # setup.py passes over an incompatible op in silence, so note why.
             try:
-                if builder.name in self.overruled or probe(True):
+                if has_no_gpu_left(builder):
+                    self.refused[builder.name] = "it needs a newer GPU than any in `gpu_arch`"
+                elif builder.name in self.overruled or probe(True):
                     return True
-                self.refused[builder.name] = (
-                    builder.error_log or "its builder finds it incompatible"
-                )
+                else:
+                    self.refused[builder.name] = (
+                        builder.error_log or "its builder finds it incompatible"
+                    )
             except Exception as error:
                 self.refused[builder.name] = f"{type(error).__name__}: {error}"
             return False
 
         def extension() -> Any:
-            # Some releases let one op narrow the list of GPU architectures for the next.
-            variables = dict(os.environ)
-            made = make_extension()
-            os.environ.update(variables)
+            with own_variables():
+                made = make_extension()
             self.builders[made.name] = builder
             return made
 
@@ -107,6 +111,28 @@ class Recorder:
             command.ensure_finalized()
             command.run()
         return compiles
+
+
+@contextlib.contextmanager
+def own_variables() -> Iterator[None]:
+    """Some releases let one op narrow the list of GPU architectures for the next."""
+    variables = dict(os.environ)
+    try:
+        yield
+    finally:
+        os.environ.update(variables)
+
+
+def has_no_gpu_left(builder: Any) -> bool:
+    """A builder drops the architectures that are too old, and with none left it stops setup.py."""
+    if not (os.environ["TORCH_CUDA_ARCH_LIST"] and hasattr(builder, "filter_ccs")):
+        return False
+    try:
+        with own_variables():
+            copy.copy(builder).compute_capability_args()  # It also notes whether to use bf16.
+    except RuntimeError as error:
+        return "no compute capabilities remaining" in str(error)
+    return False
 
 
 def answer_for_the_cpu() -> None:

@@ -1,0 +1,30 @@
+import pytest
+
+from opfactory.project import gencode
+
+
+@pytest.mark.parametrize(
+    ("gpu_arch", "told"),
+    [
+        (["7.5", "8.0+PTX"], ["7.5", "8.0+PTX"]),
+        (["8.0", "9.0", "10.0", "12.0+PTX"], ["8.0", "9.0"]),
+        (["10.0a"], ["9.0"]),
+    ],
+)
+def test_an_old_builder_is_told_what_it_can_read_and_nvcc_what_the_cell_has(gpu_arch, told):
+    assert gencode.up_to("9.0", gpu_arch) == told
+    given = ["-O3", *gencode.flags_for(told), "-DLAST"]
+    wanted = ["-O3", *gencode.flags_for(gpu_arch), "-DLAST"]
+    assert gencode.restore("9.0", gpu_arch, given) == wanted
+
+
+def test_other_builders_keep_their_own_flags():
+    assert gencode.up_to("", ["9.0", "10.0"]) == ["9.0", "10.0"]
+    assert gencode.restore("", ["10.0"], ["-gencode=own"]) == ["-gencode=own"]
+
+
+def test_ptx_is_a_flag_of_its_own():
+    assert list(gencode.flags_for(["12.0+PTX"])) == [
+        "-gencode=arch=compute_120,code=sm_120",
+        "-gencode=arch=compute_120,code=compute_120",
+    ]
