@@ -63,7 +63,7 @@ def test_a_container_compiles_the_hosts_bytes_and_leaves_them_to_the_user(
         steps.clear()
         wheel = pipeline.make_wheel(job, cell, stack, backend, tmp_path).read_bytes()
         shutil.rmtree(tmp_path / "built")
-        return wheel, sum("compiled module.cpp" in step for step in steps)
+        return wheel, sum(".cc baseline" in step and "compiled " in step for step in steps)
 
     for module in ("backends.container", "project.object_cache"):
         monkeypatch.setattr(f"opfactory.{module}.OBJECTS", "test-objects")

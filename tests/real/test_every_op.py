@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 
 import pytest
@@ -60,6 +61,9 @@ def test_each_planned_op_is_described_and_finds_its_files(release, torch, job, t
         ops, root = made.manifest.ops, made.layout.root
         assert made.manifest.omitted == dict(cell.omitted)
         assert {op.name for op in ops} == set(cell.ops)
+        links = re.findall(r"(?m)^build \S+: link ([^|]+)", (root / "build.ninja").read_text())
+        assert len(links) >= len(ops)
+        assert all(len(objects) == len(set(objects)) for objects in map(str.split, links))
         # The steps that every compile waits for.
         steps = [f"obj/{path.stem}" for path in root.glob("obj/inputs-*.json")]
         assert len(steps) >= len(cell.ops)
@@ -99,7 +103,10 @@ def test_a_set_loses_only_the_ops_that_its_one_gpu_cannot_run(
 def test_ops_build_at_the_ends_of_their_range(opfactory, tmp_path, release, torch, gpu_arch, ops):
     """A header that is found may still have changed, and a kernel may need more than a GPU has."""
     built = real.build(opfactory, tmp_path, **axes(release, torch), ops=ops, gpu_arch=gpu_arch)
-    assert {op for (op, _), checks in built.checks.items() if "loaded" in checks} == set(ops)
+    need_a_gpu = {"dc"} if matches(release, "<0.19") else set()
+    loaded = {op for (op, _), checks in built.checks.items() if "loaded" in checks}
+    assert {op for op, _ in built.checks} == set(ops)
+    assert loaded >= set(ops) - need_a_gpu
     for op in built.wheel.manifest.ops:
         assert op.name == "dc" or op.gpu_arch[-1].startswith(gpu_arch[-1])
 

@@ -23,11 +23,12 @@ def write_fork(job, folder, answer=42):
     """The op takes the place of fused_adam's builder, under a name that the recipes lack."""
     real.checkout(job, folder)
     (folder / "csrc/tiny").mkdir()
-    files = {"module.cpp": _MODULE, "answer.h": "int answer();\n"}
+    # The two sources differ only in their suffix, as those of fp_quantizer once did.
+    files = {"the $an swér.cc": _MODULE, "answer.h": "int answer();\n"}
     files["the $an swér.cpp"] = f'#include "answer.h"\nint answer() {{ return {answer}; }}\n'
     for name, text in files.items():
         (folder / "csrc/tiny" / name).write_text(text)
-    sources = [f"csrc/tiny/{name}" for name in files if name.endswith(".cpp")]
+    sources = [f"csrc/tiny/{name}" for name in files if name != "answer.h"]
     builder = folder / "op_builder/cpu/fused_adam.py"
     text = builder.read_text().replace('"fused_adam"', '"tiny"')
     builder.write_text(re.sub(r"\['csrc/cpu/adam.*\]", repr(sources), text))

@@ -7,6 +7,8 @@ import functools
 import importlib
 import os
 import re
+import resource
+import signal
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ from ..loading.installed import InstalledWheel
 from ..patches import torch_settings
 from ..spec.environment import package_folder
 from ..spec.manifest import Op
+from ..spec.names import numbers
 from . import inference, memory, optimizers, quantizers, references
 from .isolation import CannotRunError, isolated
 
@@ -68,7 +71,8 @@ def run(wheel: InstalledWheel, *, best_only: bool = False) -> Iterator[Result]:
                 continue
             if instruction_set in wheel.runnable:
                 check = functools.partial(_check, wheel, op, instruction_set)
-                status, detail = isolated(check, wheel.probe)
+                isolate = _expecting_an_abort if _aborts_on_load(wheel, op) else isolated
+                status, detail = isolate(check, wheel.probe)
             else:
                 status, detail = "skipped", f"this CPU lacks {instruction_set}"
             yield Result(op.name, op.builder, instruction_set, device, status, detail, path)
@@ -76,8 +80,9 @@ def run(wheel: InstalledWheel, *, best_only: bool = False) -> Iterator[Result]:
 
 def run_through_deepspeed(wheel: InstalledWheel) -> Iterator[Result]:
     """Check that DeepSpeed's own builders, on each accelerator, reach the wheel's files."""
-    for accelerator in sorted({name for op in wheel.manifest.ops for name in op.accelerators}):
-        check = functools.partial(_load_with_builders, wheel, accelerator)
+    ops = [op for op in wheel.manifest.ops if not _aborts_on_load(wheel, op)]
+    for accelerator in sorted({name for op in ops for name in op.accelerators}):
+        check = functools.partial(_load_with_builders, wheel, ops, accelerator)
         status, detail = isolated(check, wheel.probe)
         yield Result("(DeepSpeed's builders)", "", "", accelerator, status, detail)
 
@@ -99,6 +104,26 @@ def gpu_name() -> str | None:
     """Name the GPU that the checks run on. A child asks, so that this process can still fork."""
     name, problem = isolated(lambda: torch.cuda.get_device_name())
     return None if problem else name
+
+
+def _aborts_on_load(wheel: InstalledWheel, op: Op) -> bool:
+    """Before DeepSpeed 0.19, dc has CUDA streams for global variables, and so needs a GPU."""
+    is_old_dc = op.name == "dc" and numbers(wheel.manifest.target.deepspeed) < (0, 19)
+    return is_old_dc and gpu_name() is None
+
+
+def _expecting_an_abort(check: Callable[[], str], probe: ctypes.CDLL | None) -> tuple[str, str]:
+    """It is still worth trying: a missing library or symbol is an error before that abort."""
+
+    def quietly() -> str:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        return check()
+
+    status, detail = isolated(quietly, probe)
+    if detail.startswith(f"crashed: {signal.strsignal(signal.SIGABRT)}"):
+        return "skipped", "it needs a GPU even to load"
+    return status, detail
 
 
 def _launch_kernel(cache: str) -> str:
@@ -155,11 +180,11 @@ def _share_pin_memory(wheel: InstalledWheel, caller: Op) -> None:
             return
 
 
-def _load_with_builders(wheel: InstalledWheel, accelerator: str) -> str:
+def _load_with_builders(wheel: InstalledWheel, ops: list[Op], accelerator: str) -> str:
     os.environ.update(DS_ACCELERATOR=accelerator, DS_PREBUILT_OPS="strict")
     os.environ.pop(PATCHES_OFF, None)
     importlib.import_module("deepspeed")
-    for op in wheel.manifest.ops:
+    for op in ops:
         instruction_set = wheel.best_instruction_set(op)
         if accelerator in op.accelerators and instruction_set:
             module, _, name = op.builder.rpartition(".")

@@ -50,7 +50,7 @@ class Recorder:
         def is_compatible(*_: object, **__: object) -> bool:
             if builder.name not in self.request:  # Many probes run a compiler.
                 return False
-            # setup.py passes over an incompatible op in silence, so note why.
+            # setup.py does not say why it passes over an op.
             try:
                 if has_no_gpu_left(builder):
                     self.refused[builder.name] = "it needs a newer GPU than any in `gpu_arch`"
@@ -62,6 +62,7 @@ class Recorder:
                     )
             except Exception as error:
                 self.refused[builder.name] = f"{type(error).__name__}: {error}"
+            os.environ[builder.BUILD_VAR] = "0"  # Up to 0.15.0, setup.py would stop.
             return False
 
         def extension() -> Any:
@@ -101,6 +102,10 @@ class Recorder:
         class Notes(self.setup_arguments["cmdclass"]["build_ext"]):  # type: ignore[misc]
             def build_extensions(self) -> None:
                 self.compiler._compile = note
+                # Of x.cpp and x.cu, as in fp_quantizer before 0.19, one would be compiled twice.
+                self.compiler.object_filenames = lambda sources, **_: [
+                    os.path.join(self.build_temp, f"{number}.o") for number in range(len(sources))
+                ]
                 self.compiler.link_shared_object = lambda *args, **kwargs: None
                 super().build_extensions()
 

@@ -128,7 +128,8 @@ def _stop(pid: int) -> None:
 def first_error(output: str) -> str:
     """Return the first error of a compiler, linker or installer, or else the output's end."""
     lines = output.strip().splitlines()
-    pattern = r"(: (fatal )?error\b|^ERROR: |undefined reference|ld: cannot find|^nvcc fatal)"
+    linker = r"undefined reference|\bld: (?!warning).*[^:]$"
+    pattern = rf": (fatal )?error\b|^ERROR: |^nvcc fatal|{linker}"
     start = next((i for i, line in enumerate(lines) if re.search(pattern, line)), None)
     if start is None:
         return "\n".join(f"  {line[:400]}" for line in lines[-8:])

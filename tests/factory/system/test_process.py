@@ -2,6 +2,9 @@ import subprocess
 import sys
 
 import psutil
+import pytest
+
+from opfactory.system.process import first_error
 
 # Like a build: a command that starts a child in a process group of its own, and never stops it.
 FACTORY = """
@@ -23,3 +26,17 @@ def test_sigterm_stops_what_a_command_has_started(tmp_path):
         factory.terminate()
     psutil.wait_procs([compiler], timeout=10)
     assert not compiler.is_running() or compiler.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "bin/x86_64-conda-linux-gnu-ld: a.o:(.bss+0x8): multiple definition of `x'",
+        "/usr/bin/ld: cannot find -laio: No such file or directory",
+        "a.cpp:(.text+0x5): undefined reference to `x'",
+    ],
+)
+def test_a_failed_link_is_explained_by_the_linkers_own_error(cause):
+    before = "build: 3 steps\nld: warning: odd\nld: a.o: in function `main':\n"
+    output = f"{before}{cause}\ncollect2: error: ld returned 1 exit status\n"
+    assert first_error(output).strip() == cause
