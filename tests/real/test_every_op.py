@@ -12,7 +12,9 @@ from opfactory.backends import HostBackend
 from opfactory.blueprint import resolve
 from opfactory.cell import host_arch
 from opfactory.recipes import load, matches
+from opfactory.verify import VerificationError
 from support import real, tiny, tools
+from support.damage import altered
 
 pytestmark = [
     pytest.mark.slow,
@@ -94,7 +96,6 @@ def test_a_set_loses_only_the_ops_that_its_one_gpu_cannot_run(
     ("release", "torch", "gpu_arch", "ops"),
     [
         ("0.15.0", "2.16.0", ["12.0+PTX"], ["fp_quantizer", "fused_lamb"]),
-        ("0.16.9", "2.7.1", ["9.0"], ["dc"]),
         ("0.17.2", "2.16.0", ["9.0"], ["dc"]),
         ("0.20.4", "2.6.0", ["5.0", "8.0"], YOUNG_OPS),
         ("0.20.4", "2.16.0", ["7.5", "12.0"], YOUNG_OPS),
@@ -109,6 +110,15 @@ def test_ops_build_at_the_ends_of_their_range(opfactory, tmp_path, release, torc
     assert loaded >= set(ops) - need_a_gpu
     for op in built.wheel.manifest.ops:
         assert op.name == "dc" or op.gpu_arch[-1].startswith(gpu_arch[-1])
+
+
+def test_a_dc_that_needs_a_gpu_to_load_must_still_find_its_symbols(opfactory, job, tmp_path):
+    wheel = real.build(opfactory, tmp_path, **axes("0.16.9", "2.7.1"), ops="dc").wheel
+    source = "int nowhere(void); int PyInit_dc_op(void) { return nowhere(); }"
+    broken = tools.shared_library(tmp_path / "broken.so", source).read_bytes()
+    (path,) = wheel.manifest.ops[0].files.values()
+    with pytest.raises(VerificationError, match="undefined symbol: nowhere"):
+        pipeline.verify_wheel(job, altered(wheel, tmp_path, {path: broken}))
 
 
 def test_an_old_evoformer_is_built_for_each_generation_and_the_gpu_picks(
