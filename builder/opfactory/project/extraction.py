@@ -93,8 +93,9 @@ def extract(
         )
     built = {extension.name for extension in extensions.values()}
     omitted = {name: why for name, why in omitted.items() if name not in built}
-    for name in sorted(omitted.keys() - dict(cell.omitted).keys()) if not is_portable else ():
-        job.progress(f"leaving out {name}: {omitted[name]}")
+    if not is_portable:
+        for name in sorted(omitted.keys() - dict(cell.omitted).keys()):
+            job.progress(f"leaving out {name}: {omitted[name]}")
     return list(extensions.values()), omitted
 
 
