@@ -40,6 +40,7 @@ STACKS = [
     for torch in PYTHONS
     for release in (RELEASES if torch == "2.14.1" else [RELEASES[0], "0.16.9", RELEASES[-1]])
 ]
+STACKS.append(("0.19.5", "2.11.0"))  # Its fp_quantizer objects to that torch's Triton.
 YOUNG_OPS = ["custom_collective", "dc", "fp_quantizer", "fused_glu"]
 
 
@@ -74,6 +75,7 @@ def test_each_planned_op_is_described_and_finds_its_files(release, torch, job, t
         tools.run(root / "toolchain/ninja", "-C", root, *steps, base=variables)
     on_the_newest_gpu = {op.name for op in ops if cell.gpu_arch[-1] in op.gpu_arch}
     assert {"evoformer_attn", "fp_quantizer", "fused_adam", "transformer"} <= on_the_newest_gpu
+    assert "transformer_inference" in on_the_newest_gpu
 
 
 @pytest.mark.parametrize(
