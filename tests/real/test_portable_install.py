@@ -39,8 +39,9 @@ def test_the_tutorials_lines(user, no_qemu, tmp_path, cuda):
     # With no engine on it, the build is on the host.
     variables = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{no_qemu['PATH']}"}
     tools.run(*init, cwd=tmp_path, env=variables)
+    matrix, release = tmp_path / "matrix.yaml", user.versions()["deepspeed"]
+    matrix.write_text(re.sub("(?m)^deepspeed: .*", f"deepspeed: [{release}]", matrix.read_text()))
     if cuda == "cpu":
-        matrix = tmp_path / "matrix.yaml"
         matrix.write_text(re.sub("(?m)^cuda: .*", "cuda: cpu", matrix.read_text()))
     tools.run(*build, cwd=tmp_path, env=variables)
     with servers.process(8080, tools.need(serve[0]), *serve[1:], cwd=tmp_path):
