@@ -52,6 +52,8 @@ class Trainer:
         self.site = next(folder.glob("env/lib/python*/site-packages"))
         self.torch = torch.install(job, base, version, cuda, host_arch())
         (self.site / "torch.pth").write_text(f"import site; site.addsitedir({str(self.torch)!a})")
+        shutil.copy(tools.SUPPORT / "wait_for_gloo.py", self.site)
+        (self.site / "wait_for_gloo.pth").write_text("import wait_for_gloo")
 
     def pip(self, *arguments):
         tools.run(self.python, "-m", "pip", *arguments)
