@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from ..cell import Cell, Releases
 
-# CPU seconds for a cell of the `training` set, and how many ops that is.
-_CPU_CELL, _CPU_OPS = 602, 7
-_CUDA_CELL, _CUDA_OPS = 1256, 11
+# CPU seconds for a cell of the `training` set without shortcuts, and how many ops that is.
+_CPU_CELL, _CPU_OPS = 1730, 7
+_CUDA_CELL, _CUDA_OPS = 2100, 11
 _EACH_GPU_ARCH = 74
 _PORTABLE_CELL, _PORTABLE_RELEASE = 130, 160  # Between one release for one GPU, and all for all.
 _USUAL_GPU_ARCHS = 6

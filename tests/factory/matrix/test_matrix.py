@@ -324,7 +324,7 @@ def test_the_table_and_githubs_format_count_the_same_cells(opfactory):
 
 def test_a_plan_opens_with_a_summary_and_a_terminal_gets_only_that(opfactory):
     piped = opfactory("plan", cwd=REPOSITORY).stdout.splitlines()
-    assert re.match(r"\d{4} cells: about \d+ CPU hours and \d+ GB of disk", piped[0])
+    assert re.match(r"\d{4} cells: about [\d,]+ CPU hours and [\d,]+ GB of disk", piped[0])
     screen, terminal = pty.openpty()
     subprocess.run(
         [sys.executable, "-m", "opfactory", "plan"], cwd=REPOSITORY, stdout=terminal, check=True
@@ -334,6 +334,16 @@ def test_a_plan_opens_with_a_summary_and_a_terminal_gets_only_that(opfactory):
     os.close(terminal)
     assert shown[:7] == piped[:7]
     assert len(shown) <= 24 < len(piped)
+
+
+@pytest.mark.parametrize(
+    ("deepspeed", "torch", "cpu_seconds"),
+    [("0.16.9", "2.10.0", 1748), ("0.19.6", "2.8.0", 1924), ("0.18.9", "2.15.0", 2478)],
+)
+def test_the_estimate_is_near_what_cells_took(plan, deepspeed, torch, cpu_seconds):
+    """The times are from docs/internals/benchmarks.md."""
+    cells = plan(deepspeed=deepspeed, torch=torch, cuda="pypi", gpu_arch="H100").cells
+    assert matrix.estimate(cells).cpu_hours * 3600 == pytest.approx(cpu_seconds, rel=0.25)
 
 
 def test_bad_input_exits_2_with_a_traceback_only_on_request(opfactory, tmp_path):
