@@ -358,3 +358,16 @@ def test_the_old_evoformer_needs_tensor_cores(plan):
     keys = {"deepspeed": "0.14.5", "torch": "2.6.0", "cuda": "12.4", "ops": "all"}
     assert "evoformer_attn" in plan(**keys, gpu_arch="[6.0, 7.0]").cells[0].ops
     assert "from 7.0 on" in dict(plan(**keys, gpu_arch="6.0").cells[0].omitted)["evoformer_attn"]
+
+
+def test_inference_is_a_part_of_all_on_every_stack(plan, recipes):
+    """So tests/real/test_every_op.py, which checks `all`, holds for this set too."""
+    torches = {cell.torch for cell in plan((REPOSITORY / "matrix.yaml").read_text(), "pypi").cells}
+    keys = {"deepspeed": "'>=0.15'", "torch": sorted(torches), "cuda": "pypi"}
+    parts, wholes = plan(**keys, ops="inference").cells, plan(**keys, ops="all").cells
+    assert {cell.torch for cell in parts} == torches
+    members = set(recipes.sets.sets["inference"])
+    for part, whole in zip(parts, wholes, strict=True):
+        assert "transformer_inference" in part.ops
+        assert set(part.ops) == members & set(whole.ops)
+        assert dict(part.omitted) == {op: why for op, why in whole.omitted if op in members}
