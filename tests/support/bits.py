@@ -24,8 +24,8 @@ PAIRS = [(torch.float, torch.float), *HALVES]
 keys = itertools.count(100)
 
 
-def gradient(step, dtype):
-    return torch.randn(SIZE, generator=torch.Generator().manual_seed(step)).to(dtype)
+def gradient(step, dtype, length=SIZE):
+    return torch.randn(length, generator=torch.Generator().manual_seed(step)).to(dtype)
 
 
 def start(dtype, state):
@@ -104,10 +104,14 @@ def deepspeed_shm_comm(op):
     peer = os.fork()
     rank = 0 if peer else 1
     op.initialize(2, rank)
+    # From 1 MiB on, the ranks share the work.
+    cases = [(torch.float, length) for length in (7, SIZE, 17 * SIZE)]
+    if op.vector_kernel_level() >= 2:  # DeepSpeed's own guard: these kernels need AVX-512.
+        cases += [(torch.float16, SIZE), (torch.bfloat16, SIZE)]
     sums = {}
-    for dtype in (torch.float, torch.float16, torch.bfloat16):
-        sums[dtype] = [gradient(2 * n + rank, dtype) for n in STEPS]
-        for values in sums[dtype]:
+    for dtype, length in cases:
+        sums[dtype, length] = [gradient(2 * n + rank, dtype, length) for n in STEPS]
+        for values in sums[dtype, length]:
             torch.ops.deepspeed.inference_all_reduce_(values)
     if rank:
         os._exit(0)
