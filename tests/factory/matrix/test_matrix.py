@@ -366,7 +366,7 @@ def test_inference_is_a_part_of_all_on_every_stack(plan, recipes):
     keys = {"deepspeed": "'>=0.15'", "torch": sorted(torches), "cuda": "pypi"}
     parts, wholes = plan(**keys, ops="inference").cells, plan(**keys, ops="all").cells
     assert {cell.torch for cell in parts} == torches
-    members = set(recipes.sets.sets["inference"])
+    members = set(recipes.op_sets["inference"])
     for part, whole in zip(parts, wholes, strict=True):
         assert "transformer_inference" in part.ops
         assert set(part.ops) == members & set(whole.ops)
