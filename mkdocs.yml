@@ -31,6 +31,7 @@ nav:
       - Variables: reference/variables.md
       - The matrix: reference/matrix.md
       - File formats: reference/formats.md
+      - Python: reference/python.md
       - Glossary: reference/glossary.md
   - Internals:
       - Architecture: internals/architecture.md

@@ -13,10 +13,11 @@ import os
 import platform
 import sys
 
-from . import cost, factory, install, portable, training
+from . import calls, cost, factory, install, portable, training
 from .bench import Bench
 
 SUITES = {
+    "calls": calls.measure,
     "cpu": cost.cold_cpu,
     "every-gpu": cost.every_gpu,
     "idle": factory.idle,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import ninja
 
-from opfactory.cell import Cell
+from opfactory.cell import ExactCell
 from opfactory.job import Job
 from opfactory.provision import inputs, toolchain
 from opfactory.provision.stack import Stack
@@ -18,7 +18,7 @@ from opfactory.system.process import bare_environment
 from .bench import Bench
 
 
-def variables(job: Job, cell: Cell, stack: Stack, home: Path) -> dict[str, str]:
+def variables(job: Job, cell: ExactCell, stack: Stack, home: Path) -> dict[str, str]:
     """Return an environment in which DeepSpeed's setup.py and its JIT can compile."""
     specs = inputs.toolchain_specs(job.recipes, cell, stack.source.version)
     prefixes = {
@@ -49,7 +49,7 @@ def variables(job: Job, cell: Cell, stack: Stack, home: Path) -> dict[str, str]:
     }
 
 
-def setup_py(bench: Bench, cell: Cell, stack: Stack) -> Path:
+def setup_py(bench: Bench, cell: ExactCell, stack: Stack) -> Path:
     """Return its wheel."""
     bench.say("DeepSpeed's own setup.py")
     source = bench.new_folder() / "source"

@@ -14,8 +14,9 @@ from typing import TypeVar
 
 from opfactory import matrix, pipeline, recipes
 from opfactory.backends import HostBackend
+from opfactory.blueprint import resolve
 from opfactory.cache import Cache
-from opfactory.cell import Cell
+from opfactory.cell import ExactCell, PlannedCell
 from opfactory.job import Job
 from opfactory.provision.stack import Stack
 
@@ -60,17 +61,20 @@ class Bench:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))
 
-    def matrix(self, **keys: object) -> tuple[Path, list[Cell]]:
+    def matrix(self, **keys: object) -> tuple[Path, list[PlannedCell]]:
         path, data = self.new_folder() / "matrix.yaml", self.job.recipes
         path.write_text(json.dumps({"deepspeed": "0.20.3", "python": "current", **keys}))
         return path, matrix.expand(matrix.read(path, None, data), data).cells
 
-    def fetch(self, **keys: object) -> tuple[Cell, Stack]:
+    def fetch(self, **keys: object) -> tuple[ExactCell, Stack]:
+        """Return the cell of its newest part, and that part's stack."""
         (cell,) = self.matrix(**keys)[1]
-        return cell, pipeline.fetch_cell(self.job, cell, HostBackend())
+        newest = resolve(self.job, cell).parts[-1].cell
+        return newest, pipeline.fetch_cell(self.job, cell, HostBackend())
 
-    def build(self, cell: Cell, stack: Stack) -> Path:
-        return pipeline.make_wheel(self.job, cell, stack, HostBackend(), self.new_folder())
+    def build(self, cell: PlannedCell) -> Path:
+        blueprint = resolve(self.job, cell)
+        return pipeline.produce(self.job, blueprint, HostBackend(), self.new_folder())[0]
 
 
 def timed(work: Callable[[], _T]) -> tuple[_T, float]:

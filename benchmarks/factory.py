@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from opfactory import pipeline
+from opfactory import published
 from opfactory.ds_prebuilt_ops.spec.fit import Target
 from opfactory.index import StaticIndex
 from opfactory.index.store import FolderStore
@@ -36,7 +36,7 @@ def idle(bench: Bench) -> Iterator[Row]:
         target = Target(str(cell.deepspeed), cell.python, cell.torch, cell.cuda, cell.arch, "2.28")
         wheel = index.write_binary(bench.job, wheels, target, 1)
         static.add(wheel.name, wheel.read_bytes(), index.VERIFIED)
-    if len(pipeline.already_published(bench.job, cells, static)) != len(cells):
+    if len(published.wheels_of(bench.job, cells, static)) != len(cells):
         raise SystemExit("the index was not filled")
     # An empty cache, and --offline: any download would fail the run.
     command = [sys.executable, "-m", "opfactory", "build", "--offline", "--matrix", str(path)]

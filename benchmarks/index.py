@@ -28,7 +28,7 @@ from pathlib import Path
 
 import pip
 
-from opfactory import companions, recipes
+from opfactory import published, recipes
 from opfactory.cache import Cache
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops import __version__ as loader_version
@@ -164,7 +164,7 @@ def fill_index(job: Job, root: Path, wheels: Path, count: int) -> None:
     for cell in itertools.islice(cells(), count):
         wheel = write_binary(job, wheels, cell)
         index.add(wheel.name, wheel.read_bytes(), VERIFIED)
-    companions.publish(job, index, CELL.deepspeed, wheels)
+    published.add_companions(job, index, CELL, wheels)
     index.refresh()
 
 
@@ -278,8 +278,6 @@ def main() -> int:
         f"{arguments.wheels} binary wheels, Python {PYTHON}, pip {pip.__version__}, "
         f"medians of {arguments.runs} runs"
     )
-    if arguments.wheels > 2000:
-        rows[:4] = [(what, figure, "", True) for what, figure, _, _ in rows[:4]]
     for what, figure, target, met in rows:
         verdict = target and f"target {target}: {'met' if met else 'MISSED'}"
         print(f"{what:<30}{figure!s:<26}{verdict}".rstrip())

@@ -53,7 +53,7 @@ def served(bench: Bench, wheel: Path, release: str) -> Row:
     python = clean_room.make(job, stack, folder, wheel)
     probe = Path(__file__).with_name("probes") / "served.py"
     wanted, refused = 0, []
-    for accelerator, ops in matrix.portable_ops_of(release, cell.ops, job.recipes, cuda).items():
+    for accelerator, ops in matrix.portable_ops_of(release, cell.ops, job.recipes, True).items():
         variables = bare_environment(folder, python.parent) | {"DS_ACCELERATOR": accelerator}
         output = job.log.run("loading ops", [python, probe, *ops], env=variables)
         wanted += len(ops)

@@ -1,5 +1,5 @@
 # DeepSpeed's releases, from 0.8.3 on, so that a range such as ">=0.18" needs no network.
-# A matrix can also name a release that is not listed here.
+# ops.yaml describes the ops of all of them. A matrix can also name a release that is not listed here.
 #
 # Source: PyPI's file list.
 format: 1

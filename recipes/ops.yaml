@@ -4,25 +4,30 @@
 # specifiers of the releases whose accelerator offers the op ("*" is all of them);
 # an accelerator that never offers it has no key. The CPU accelerator starts at 0.9.3.
 #
+# An op with `portable` goes into portable wheels. Its value is `gpu` if the CUDA accelerator's
+# version has device code, and else `host`. Such an op needs a reference in the loader's checks/.
+#
 # Source: op_builder/ and accelerator/{cuda,cpu}_accelerator.py in DeepSpeed's sdists.
 format: 1
-# The newest DeepSpeed release that this file describes.
-newest: 0.20.4
 ops:
   async_io:
     flag: DS_BUILD_AIO
+    portable: host
     cuda: "*"
     cpu: ">=0.15.3"
   cpu_adagrad:
     flag: DS_BUILD_CPU_ADAGRAD
+    portable: host
     cuda: "*"
     cpu: ">=0.19.8"
   cpu_adam:
     flag: DS_BUILD_CPU_ADAM
+    portable: host
     cuda: "*"
     cpu: ">=0.10.1"
   cpu_lion:
     flag: DS_BUILD_CPU_LION
+    portable: host
     cuda: ">=0.11.0"
     cpu: ">=0.19.8"
   custom_collective:
@@ -39,6 +44,7 @@ ops:
     cpu: ">=0.9.3"
   deepspeed_shm_comm:
     flag: DS_BUILD_SHM_COMM
+    portable: host
     cpu: ">=0.14.2"
   evoformer_attn:
     flag: DS_BUILD_EVOFORMER_ATTN
@@ -48,6 +54,7 @@ ops:
     cuda: ">=0.14.1"
   fused_adam:
     flag: DS_BUILD_FUSED_ADAM
+    portable: gpu
     cuda: "*"
     cpu: ">=0.10.1"
   fused_glu:
@@ -55,9 +62,11 @@ ops:
     cuda: ">=0.20.2"
   fused_lamb:
     flag: DS_BUILD_FUSED_LAMB
+    portable: gpu
     cuda: "*"
   fused_lion:
     flag: DS_BUILD_FUSED_LION
+    portable: gpu
     cuda: ">=0.11.0"
   gds:
     flag: DS_BUILD_GDS
@@ -67,10 +76,12 @@ ops:
     cuda: ">=0.12.0"
   pin_memory:
     flag: DS_BUILD_PIN_MEMORY
+    portable: host
     cuda: ">=0.19.5"
     cpu: ">=0.19.5"
   quantizer:
     flag: DS_BUILD_QUANTIZER
+    portable: gpu
     cuda: "*"
   ragged_device_ops:
     flag: DS_BUILD_RAGGED_DEVICE_OPS
@@ -106,5 +117,6 @@ ops:
     cuda: "*"
   utils:
     flag: DS_BUILD_UTILS
+    portable: host
     # Removed in 0.9.5; 0.17.1 brought the name back.
     cuda: "!=0.9.5,!=0.10.*,!=0.11.*,!=0.12.*,!=0.13.*,!=0.14.*,!=0.15.*,!=0.16.*,!=0.17.0"

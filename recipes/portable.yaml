@@ -1,14 +1,9 @@
 # What a portable wheel holds, and what it is built and verified with. See docs/internals/portable.md.
 format: 1
 
-# The releases, and each accelerator's ops, that compile against the factory's stand-in for ATen.
+# The releases that compile against the factory's stand-in for ATen. ops.yaml says which ops do.
 deepspeed: ">=0.15"
-ops:
-  cpu: [async_io, cpu_adagrad, cpu_adam, cpu_lion, deepspeed_shm_comm, fused_adam, pin_memory, utils]
-  cuda: [async_io, cpu_adagrad, cpu_adam, cpu_lion, pin_memory, utils]
 
-# The CUDA accelerator's ops with device code. A cell has them unless its `cuda` is cpu.
-gpu_ops: [fused_adam, fused_lamb, fused_lion, quantizer]
 # The toolkit for `opfactory install`. Its ops run on any driver for CUDA 12.0 or newer.
 cuda: 12.8
 # `gpu_arch: auto` is one architecture for each major version from this on, and PTX for the last.

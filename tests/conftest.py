@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 
 import pytest
@@ -11,6 +12,19 @@ from support import standins, tools
 pytest_plugins = ["support.containers", "support.environments", "support.servers"]
 
 
+_OWN_STACK = {"async_io", "bits", "portable", "portable_install", "quiet_import", "releases"}
+_OWN_STACK |= {"small_cuda_cell", "torch_compile", "triton_helper"}
+_IN_THE_SHORT_RUN = {
+    "test_the_quick_cell_is_built_verified_and_published",
+    "test_running_again_does_nothing",
+    "test_the_wheels_ops_are_served_a_missing_one_is_explained_and_others_are_left_alone",
+    "test_it_is_verified_on_other_torches_and_needs_none",
+    "test_kept_tensors_cause_no_deadlock_and_no_leak",
+}
+"""Of the real tests, these build a wheel of each kind, and run its ops."""
+_OTHER_SERVERS_AND_PIPS = re.compile(r"\[.*\b(devpi|pypiserver|s3|bucket|old-pip)\b")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Keep the tests that share the quick cell in one worker, and the other real ones in another.
@@ -18,24 +32,15 @@ def pytest_collection_modifyitems(items):
     Those two start first.
     """
     for item in items:
-        if item.path.parent.name == "real":
+        is_real = item.path.parent.name == "real"
+        if is_real:
+            has_own_stack = item.path.stem.removeprefix("test_") in _OWN_STACK
             item.add_marker(pytest.mark.real)
-            item.add_marker(pytest.mark.xdist_group("real" if _has_own_stack(item) else "quick"))
+            item.add_marker(pytest.mark.xdist_group("real" if has_own_stack else "quick"))
+        is_left_to_ci = is_real and item.name not in _IN_THE_SHORT_RUN
+        if is_left_to_ci or _OTHER_SERVERS_AND_PIPS.search(item.name):
+            item.add_marker(pytest.mark.thorough)
     items.sort(key=lambda item: item.path.parent.name != "real")
-
-
-def _has_own_stack(item):
-    names = (
-        "async_io",
-        "bits",
-        "portable",
-        "portable_install",
-        "quiet_import",
-        "releases",
-        "small_cuda_cell",
-    )
-    names += ("torch_compile", "triton_helper")
-    return item.path.stem.removeprefix("test_") in names
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,8 +19,8 @@ from opfactory.ds_prebuilt_ops.spec.fit import Target
 from opfactory.ds_prebuilt_ops.spec.manifest import Manifest
 from opfactory.ds_prebuilt_ops.spec.names import MANIFEST_PATH
 from opfactory.errors import InputError
-from opfactory.farm.shards import Shard
 from opfactory.matrix import schema
+from opfactory.schedule.shards import Shard
 from opfactory.verify import OpenWheel, wheel
 from support import standins, tools
 

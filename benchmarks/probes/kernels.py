@@ -33,9 +33,6 @@ for kind, dtype in {"fp32": torch.float32, "bf16": torch.bfloat16}.items():
         for name, step in steps.items():
             cases[f"{name}, {kind}, {where}"] = step, runs
 
-tiny = partial(adam.adam_update, 0, 1, 1e-3, 0.9, 0.99, 1e-8, 0.1, True, *torch.ones(4, 1))
-cases["four tiny tensors"] = tiny, 1000
-
 handle = op_builder.AsyncIOBuilder().load().aio_handle(1 << 20, 8, False, True, 1)
 buffer = handle.new_cpu_locked_tensor(FILE_BYTES, torch.empty(0, dtype=torch.uint8)).fill_(1)
 for verb in ("write", "read"):

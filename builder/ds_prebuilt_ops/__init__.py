@@ -7,7 +7,7 @@ The factory carries this package as ``opfactory.ds_prebuilt_ops``, so its import
 
 import sys
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,21 +47,6 @@ class _Finder:
         if spec is not None and spec.loader is not None:
             spec.loader = patches.PatchingLoader(spec.loader)  # type: ignore[assignment]
         return spec
-
-
-class _MovedFinder:
-    """The last finder, so it is asked only for modules that do not exist."""
-
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if not name.startswith(f"{__name__}.") or name == f"{__name__}.moved":
-            return None
-        from . import moved
-
-        return moved.find(__name__, moved.MOVED, name)
-
-
-sys.meta_path.append(_MovedFinder)
 
 
 def is_hooked() -> bool:

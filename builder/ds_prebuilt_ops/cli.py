@@ -140,10 +140,10 @@ def _doctor(arguments: argparse.Namespace) -> int:
 
 
 def _selftest(arguments: argparse.Namespace) -> int:
-    from .loading import choice, load
+    from .loading import load
 
-    deepspeed = environment.current().deepspeed
-    wheels = [choice.with_a_builder(wheel, deepspeed) for wheel in load.wheels()]
+    load.wheels().require_one()
+    wheels = load.wheels().shares()
     if not any(wheel.manifest.ops for wheel in wheels):
         raise PrebuiltOpsError(
             f"No installed op is for this DeepSpeed's sources. Run: {BUILD_COMMAND}"
@@ -164,7 +164,7 @@ def _resolve(arguments: argparse.Namespace) -> int:
     flags = {name: getattr(arguments, name) for name in described.FLAGS if getattr(arguments, name)}
     here = described.describe(environment.current(), flags)
     installer = installers.detect()
-    result = _resolution(arguments, installer, here)
+    result = _resolution(_settings(arguments, installer), here, arguments.revision)
     if arguments.pin and not arguments.json:
         print(*_words_to_add(result, installer))
     elif arguments.json:
@@ -208,11 +208,9 @@ def _install(arguments: argparse.Namespace) -> int:
         raise PrebuiltOpsError(
             f"{missing} is not installed, so no wheel can be chosen. Install it first."
         )
-    result = _resolution(arguments, installer, here)
-    index_url = arguments.index_url
-    if result.chosen and not index_url:
-        index_url = installer.index_to_name(result.chosen.link.page)
-    changed = repair.install(result, installer, index_url, _say)
+    settings = _settings(arguments, installer)
+    result = _resolution(settings, here, arguments.revision)
+    changed = repair.install(result, installer, settings.client, _say)
     if changed and (locking := project.current()):
         _say(f"warning: the next sync undoes this. To make it last: {locking.repair_command}")
     if arguments.json:
@@ -250,11 +248,11 @@ def _settings(arguments: argparse.Namespace, installer: Installer) -> Settings:
 
 
 def _resolution(
-    arguments: argparse.Namespace, installer: Installer, here: environment.Environment
+    settings: Settings, here: environment.Environment, revision: int | None
 ) -> Resolution:
     from .resolver import query
 
-    result = query.resolve(_settings(arguments, installer), here, arguments.revision)
+    result = query.resolve(settings, here, revision)
     for warning in result.warnings:
         _say(f"warning: {warning}")
     return result

@@ -27,6 +27,16 @@ class OpUnavailableError(PrebuiltOpsError):
     """The installed wheel cannot serve an op on this node."""
 
 
+class RefusedError(OpUnavailableError):
+    """Why a wheel that fits does not serve one op."""
+
+    def __init__(self, topic: str, cause: str, fix: str = "", before_fix: str = "") -> None:
+        super().__init__(f"{cause}\n{before_fix}{fix}".rstrip())
+        self.topic, self.fix = topic, fix
+        self.brief = cause
+        """The cause, for a report that may name several ops with it."""
+
+
 class IndexUnreadableError(PrebuiltOpsError):
     """An index cannot be reached, refuses, or serves something else."""
 

@@ -55,9 +55,10 @@ class GitRevision:
 
 @dataclass(frozen=True)
 class Installed:
-    """The DeepSpeed of the environment that has the cell's torch."""
+    """The DeepSpeed of an environment."""
 
     version: str
+    environment: Existing = field(compare=False)
 
     def __str__(self) -> str:
         return f"{self.version} as installed"
@@ -84,15 +85,9 @@ TorchOrigin = DownloadedTorch | InstalledTorch
 
 
 @dataclass(frozen=True)
-class Request:
-    """``gpu_arch`` and ``ops`` as a matrix gives them, with ``auto`` and sets."""
+class PlannedCell:
+    """What a plan says of a cell."""
 
-    gpu_arch: tuple[str, ...]
-    ops: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Cell:
     deepspeed: Origin | Releases
     python: str
     torch: str
@@ -105,38 +100,25 @@ class Cell:
     omitted: tuple[tuple[str, str], ...]
     """Members of a set that are not in ``ops``, with the reason."""
     revision: int
-    takes_unknown_ops: bool = False
-    """Set by `all`: the cell also gets what DeepSpeed's builders offer and the recipes lack."""
-    pending: Request | None = None
-    """Set while the recipes lack its torch. Until that wheel is read, ``cuda`` may be ``pypi``,
-    and ``gpu_arch`` may hold ``auto``. A blueprint's cell is past that."""
-    torch_origin: TorchOrigin = DownloadedTorch()
 
     @property
     def flavour(self) -> Flavour:
         return Flavour(self.cuda)
 
     @property
-    def is_portable(self) -> bool:
-        return self.torch == ANY
-
-    def target(self, glibc: str, deepspeed: str) -> Target:
-        """What its wheel is for, as far as that is known before torch and DeepSpeed are read."""
-        deepspeed = ANY if self.is_portable else deepspeed
-        return Target(deepspeed, self.python, self.torch, self.cuda, self.arch, glibc)
-
-    @property
     def axes(self) -> dict[str, str]:
         return {axis: str(getattr(self, axis)) for axis in AXES}
 
     @property
+    def releases(self) -> tuple[str, ...]:
+        """Those of DeepSpeed that it is built from. A fork is none."""
+        return (self.deepspeed.version,) if isinstance(self.deepspeed, Release) else ()
+
+    @property
     def name(self) -> str:
         """For the files that are about it."""
-        if self.is_portable:
-            return f"portable-{self.arch}"
-        origin = self.deepspeed
-        fork = f"fork-{hashlib.sha256(str(origin).encode()).hexdigest()[:8]}"
-        source = origin if isinstance(origin, Release) else fork
+        fork = f"fork-{hashlib.sha256(str(self.deepspeed).encode()).hexdigest()[:8]}"
+        source = self.deepspeed if self.releases else fork
         flavour = self.cuda if self.cuda == PYPI else self.flavour.tag
         return f"deepspeed-{source}-torch-{self.torch}-{flavour}-python-{self.python}-{self.arch}"
 
@@ -144,19 +126,65 @@ class Cell:
     def torch_build(self) -> str:
         return f"{self.torch}{' from PyPI' if self.cuda == PYPI else f'+{self.flavour.tag}'}"
 
+    def target(self, glibc: str) -> Target:
+        """What its wheel is for, as far as that is known before torch and DeepSpeed are read."""
+        return Target(str(self.deepspeed), self.python, self.torch, self.cuda, self.arch, glibc)
+
     def __str__(self) -> str:
-        if isinstance(self.deepspeed, Releases):
-            versions = self.deepspeed.versions
-            shown = (
-                f"{versions[0]} and {len(versions) - 1} later"
-                if versions[3:]
-                else ", ".join(versions)
-            )
-            return f"DeepSpeed {shown}, portable, {self.arch}"
         return (
             f"DeepSpeed {self.deepspeed}, torch {self.torch_build}, "
             f"Python {self.python}, {self.arch}"
         )
+
+
+@dataclass(frozen=True)
+class ExactCell(PlannedCell):
+    deepspeed: Origin
+    takes_unknown_ops: bool = False
+    """Set by `all`: the cell also gets what DeepSpeed's builders offer and the recipes lack."""
+    torch_origin: TorchOrigin = DownloadedTorch()
+
+
+@dataclass(frozen=True)
+class PortableCell(PlannedCell):
+    """Its Python and torch are ``any``, and its ``cuda`` is the toolkit that compiles it."""
+
+    deepspeed: Releases
+    verified_in: Existing | None = field(default=None, compare=False)
+    """An environment that takes the place of the recipes' own."""
+
+    @property
+    def releases(self) -> tuple[str, ...]:
+        return self.deepspeed.versions
+
+    @property
+    def name(self) -> str:
+        return f"portable-{self.arch}"
+
+    def target(self, glibc: str) -> Target:
+        return Target(ANY, ANY, ANY, self.cuda, self.arch, glibc)
+
+    def __str__(self) -> str:
+        first, *later = self.releases
+        shown = f"{first} and {len(later)} later" if later[2:] else ", ".join(self.releases)
+        return f"DeepSpeed {shown}, portable, {self.arch}"
+
+
+Cell = ExactCell | PortableCell
+
+
+@dataclass(frozen=True)
+class Forecast(PlannedCell):
+    """Stands in a plan for an exact cell whose torch the recipes lack.
+
+    Its ``cuda`` may be ``pypi``, and its ``gpu_arch`` may hold ``auto``. The cell itself is made
+    once torch's wheel has been read.
+    """
+
+    deepspeed: Origin
+    asked_gpu_arch: tuple[str, ...]
+    asked_ops: tuple[str, ...]
+    """As the matrix gives them, with sets."""
 
 
 def host_arch() -> str:

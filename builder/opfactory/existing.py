@@ -27,11 +27,9 @@ class Existing:
     prefix: Path
     is_writable: bool
     loader_version: str | None
-    binary: Path | None
-    """The package folder of a binary wheel that is installed."""
-    portable: Path | None = None
-    """The same, of the portable wheel."""
-    site: Path | None = None
+    wheel_folders: list[Path]
+    """The package folder of each binary wheel that is installed."""
+    site: Path
     """Where pip installs."""
 
     @property

@@ -9,6 +9,7 @@ import zipapp
 from dataclasses import replace
 from pathlib import Path
 
+from .blueprint.portable import built_on
 from .cell import Release
 from .ds_prebuilt_ops import __version__ as loader_version
 from .ds_prebuilt_ops.spec.distribution import write_loader_wheel
@@ -17,7 +18,7 @@ from .ds_prebuilt_ops.spec.manifest import Manifest
 from .ds_prebuilt_ops.spec.names import numbers
 from .errors import InputError, suggest
 from .job import Job
-from .provision import deepspeed, pip, portable, stock, toolchain
+from .provision import deepspeed, pip, stock, toolchain
 from .scripts import gpu_check
 from .verify import OpenWheel, contents
 
@@ -29,7 +30,7 @@ def pack(
 ) -> Target:
     """Return what the node needs. Only for a portable wheel are Python and DeepSpeed a choice."""
     target = wheel.manifest.target
-    if target.is_portable:
+    if wheel.manifest.releases:
         release = release or max(wheel.manifest.releases, key=numbers)
         if release not in wheel.manifest.releases:
             hint = suggest(release, wheel.manifest.releases)
@@ -38,7 +39,7 @@ def pack(
         if python not in job.recipes.pythons:
             raise InputError(f"--python {python}: {suggest(python, job.recipes.pythons)}")
         # The node's own NumPy is used, so the torch matters no further.
-        target = replace(portable.built_on(job.recipes, target), python=python, deepspeed=release)
+        target = replace(built_on(job.recipes, target), python=python, deepspeed=release)
     elif python or release:
         raise InputError("--python and --deepspeed are for a portable wheel. Drop them.")
     if not target.deepspeed_is_release:

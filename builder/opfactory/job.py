@@ -23,7 +23,7 @@ class Job:
     turns: Path | None = None
     """The folder through which the cells of one run take turns at compiling."""
     plain: bool = False
-    """Take no shortcut, and reuse no object and no result of a check."""
+    """Reuse no object and no result of a check."""
 
     emulates: bool = True
     """Whether verification runs the ops under qemu too."""

@@ -5,7 +5,7 @@ import pytest
 
 from opfactory import matrix
 from opfactory.blueprint import inputs_given, resolve
-from opfactory.cell import Checkout, InstalledTorch, Release
+from opfactory.cell import InstalledTorch, Release
 from opfactory.index import changes
 
 
@@ -21,26 +21,7 @@ def vendors(sha256="a"):
     return InstalledTorch(found, is_private=True)
 
 
-def with_shortcuts(job, cell):
-    return {op for op, one in resolve(job, cell).shortcuts.items() if one.lean or one.share}
-
-
-def test_shortcuts_reach_only_what_was_compared(job, cell, tmp_path):
-    assert {"async_io", "cpu_adam"} & with_shortcuts(job, cell) == {"cpu_adam"}
-    for name in ("setup.py", "op_builder", "csrc"):
-        (tmp_path / name).touch()
-    (tmp_path / "version.txt").write_text("0.20.3")
-    for other in (
-        {"deepspeed": Release("0.99.0")},
-        {"deepspeed": Checkout(tmp_path)},
-        {"torch": "2.1.2"},
-        {"torch_origin": vendors()},
-    ):
-        assert with_shortcuts(job, replace(cell, **other)) == set()
-    assert with_shortcuts(replace(job, plain=True), cell) == set()
-
-
-def test_a_wheel_with_shortcuts_does_not_pass_for_a_plain_one(job, cell):
+def test_a_usual_wheel_does_not_pass_for_a_plain_one(job, cell):
     usual, plain = (resolve(replace(job, plain=value), cell).inputs for value in (False, True))
     assert changes.between(usual, plain) == ["plain: was False, is now True"]
     assert changes.between(plain, usual) == []

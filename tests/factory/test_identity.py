@@ -5,7 +5,7 @@ import pytest
 
 from opfactory import __version__, identity
 from opfactory.errors import FactoryError
-from opfactory.farm.cluster import worker
+from opfactory.schedule.cluster import worker
 from support import tools
 
 
@@ -23,7 +23,7 @@ def test_a_change_to_any_part_makes_another_factory(tmp_path):
     for name in (
         "scripts/compile_object.py",
         "backends/audit.py",
-        "project/own/lean/torch/extension.h",
+        "native/portable/tensor.h",
         "ds_prebuilt_ops/checks/optimizers.py",
     ):
         with (copy / name).open("a") as file:
@@ -34,4 +34,4 @@ def test_a_change_to_any_part_makes_another_factory(tmp_path):
 
 def test_a_worker_does_not_go_by_the_version_number():
     with pytest.raises(FactoryError, match="other code of opfactory"):
-        worker.fulfil(worker.Order(__version__, None, None, {}, {}, "host", offline=True))
+        worker.fulfil(worker.BuildOrder(__version__, None, None, {}, {}, "host", offline=True))

@@ -150,3 +150,12 @@ def test_a_torch_that_is_hidden_from_the_recipes_gives_the_same_wheel(
     quick.run("build", *flags, env=hidden)
     assert (tmp_path / "dist/packages" / quick.wheel.name).read_bytes() == quick.wheel.read_bytes()
     assert "up to date" in quick.run("build", *flags, "--offline", env=hidden).stdout
+
+
+def test_the_manuals_program_plans_builds_and_publishes(quick, no_qemu, tmp_path):
+    page = (tools.REPOSITORY / "docs/reference/python.md").read_text()
+    shutil.copy(quick.folder / "matrix.yaml", tmp_path)
+    code = re.search(r"(?s)```python\n(.*?)```", page)[1]
+    ran = tools.run(quick.factory.with_name("python"), "-c", code, cwd=tmp_path, env=no_qemu)
+    assert ran.stdout.splitlines()[-1] == f"{quick.wheel.name} True"
+    assert real.wheel_in(tmp_path / "dist").path.read_bytes() == quick.wheel.read_bytes()

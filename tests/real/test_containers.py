@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from opfactory import backends, pipeline
+from opfactory import backends
 from support import real, servers, tiny, tools
 
 NOBODY = 65534
@@ -37,6 +37,16 @@ def test_auto_chooses_the_engine_and_gives_the_hosts_bytes(built, quick, podman,
     assert SECRET not in logs + built.text
 
 
+@pytest.mark.slow
+def test_a_portable_cell_gives_the_hosts_bytes_too(podman, job, tmp_path):
+    cell = {"deepspeed": "0.20.3", "python": "any", "torch": "any", "cuda": "cpu"}
+    (tmp_path / "matrix.yaml").write_text(json.dumps(cell | {"ops": "cpu_adam"}))
+    cell, plain = tiny.cell_of(job, tmp_path), replace(job, plain=True)
+    on_the_host = real.produce(plain, cell, backends.HostBackend(), tmp_path).read_bytes()
+    container = backends.choose(job, "container")[0]
+    assert real.produce(plain, cell, container, tmp_path).read_bytes() == on_the_host
+
+
 def test_a_container_compiles_the_hosts_bytes_and_leaves_them_to_the_user(
     built, job, cache, redis, tmp_path, monkeypatch
 ):
@@ -45,9 +55,8 @@ def test_a_container_compiles_the_hosts_bytes_and_leaves_them_to_the_user(
     cell, steps = tiny.cell_of(job, tmp_path), []
     job = replace(job, progress=steps.append)
     container = backends.choose(job, "container")[0]
-    stack = pipeline.fetch_cell(job, cell, container)
 
-    class ForAnotherUser:
+    class ForAnotherUser(backends.HostBackend):
         def build_wheel(self, job, project, folder):
             root = project.layout.root
             owner = NOBODY if os.geteuid() == 0 else os.geteuid()
@@ -61,8 +70,7 @@ def test_a_container_compiles_the_hosts_bytes_and_leaves_them_to_the_user(
         shutil.rmtree(cache.root / "test-objects", ignore_errors=True)
         cache.folder("test-objects").chmod(0o777)
         steps.clear()
-        wheel = pipeline.make_wheel(job, cell, stack, backend, tmp_path).read_bytes()
-        shutil.rmtree(tmp_path / "built")
+        wheel = real.produce(job, cell, backend, tmp_path).read_bytes()
         return wheel, sum(".cc baseline" in step and "compiled " in step for step in steps)
 
     for module in ("backends.container", "project.object_cache"):
@@ -136,5 +144,4 @@ def test_a_docker_that_is_really_podman(built, job, tmp_path, monkeypatch, also_
     tiny.write_fork(job, tmp_path / "fork")
     tiny.write_matrix(tmp_path, {"path": "fork"})
     cell = tiny.cell_of(job, tmp_path)
-    stack = pipeline.fetch_cell(job, cell, backend)
-    assert pipeline.make_wheel(job, cell, stack, backend, tmp_path).exists()
+    assert real.produce(job, cell, backend, tmp_path).exists()

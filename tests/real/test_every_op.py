@@ -7,9 +7,7 @@ import sys
 
 import pytest
 
-from opfactory import pipeline, project
-from opfactory.backends import HostBackend
-from opfactory.blueprint import resolve
+from opfactory import pipeline
 from opfactory.cell import host_arch
 from opfactory.recipes import load, matches
 from opfactory.verify import VerificationError
@@ -53,9 +51,9 @@ def written(job, folder, release, torch, **settings):
     """Yield a cell of all ops, and its project."""
     keys = {**axes(release, torch), "ops": "all", **settings}
     (folder / "matrix.yaml").write_text(json.dumps(keys))
-    blueprint = resolve(job, tiny.cell_of(job, folder))
-    with project.write(job, blueprint, *pipeline._provision(job, blueprint, HostBackend())) as made:
-        yield blueprint.cell, made
+    cell = tiny.cell_of(job, folder)
+    with real.project_of(job, cell) as made:
+        yield cell, made
 
 
 @pytest.mark.parametrize(("release", "torch"), STACKS)

@@ -97,7 +97,7 @@ def test_a_full_disk(full, size, reference, folder, cache, no_qemu, tmp_path):
 def test_all_finds_an_op_that_the_recipes_lack(folder, job, tmp_path):
     tiny.write_matrix(tmp_path, {"path": folder / "our fork"}, ops="all")
     cell = tiny.cell_of(job, tmp_path)
-    with pipeline.open_project(job, cell, pipeline.fetch_cell(job, cell, HostBackend())) as project:
+    with real.project_of(job, cell) as project:
         assert {"tiny", "cpu_adam"} <= {op.name for op in project.manifest.ops}
         assert "no such op" in project.manifest.omitted["fused_adam"]
 
@@ -119,9 +119,9 @@ def test_a_compiler_killed_for_memory(deaths, folder, job, reference, tmp_path, 
 
     monkeypatch.setenv("OPFACTORY_JOBS", "2")
     cell = tiny.cell_of(job, folder)
-    arguments = job, cell, pipeline.fetch_cell(job, cell, HostBackend()), Starved(), tmp_path
+    arguments = job, cell, Starved(), tmp_path
     if deaths == 1:
-        assert pipeline.make_wheel(*arguments).read_bytes() == reference[0].path.read_bytes()
+        assert real.produce(*arguments).read_bytes() == reference[0].path.read_bytes()
     else:
         with pytest.raises(FactoryError, match=r"killed on .* even when run alone"):
-            pipeline.make_wheel(*arguments)
+            real.produce(*arguments)

@@ -33,7 +33,7 @@ def vendor(podman, job, tree, tmp_path_factory):
 
     cell = matrix.lone_portable_cell("0.20.3", [], [], False, job.recipes)
     built_on = pipeline.fetch_cell(job, cell, HostBackend())
-    target = replace(cell.target("2.28", "0.20.3"), python=version, torch="2.13.0")
+    target = replace(cell.target("2.28"), python=version, torch="2.13.0")
     torch, *others = stack.install(job, built_on.source, target).paths
     shared = folder / "shared"
     shared.mkdir()

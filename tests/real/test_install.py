@@ -5,12 +5,13 @@ import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from opfactory import matrix
 from opfactory.cell import Installed, Release
-from opfactory.personal.order import order_for
+from opfactory.install.requirement import Options, WheelRequirement
 from opfactory.provision import existing
 from support import real, tiny
 
@@ -73,22 +74,14 @@ def test_an_op_that_cannot_be_had_is_refused_before_any_build(install, op, messa
 
 
 @pytest.mark.slow
-def test_a_faulty_wheel_is_named_and_goes_on_loading_until_it_is_rebuilt(install, user, quick):
+def test_a_faulty_wheel_is_replaced(install, user, quick):
     install("--exact", "--index-url", (quick.folder / "dist/simple").as_uri())
     path = user.site / "ds_prebuilt_ops_bin/manifest.json"
     manifest = json.loads(path.read_text())
     del manifest["inputs"]["factory"]
     path.write_text(json.dumps(manifest))
-    kept = install(*OPS).stdout
-    assert kept.startswith("already installed")
-    assert re.search(
-        "faulty. cpu_adam: .*\nTo replace it, run: opfactory install --rebuild\n", kept
-    )
-    assert "/ds_prebuilt_ops_bin/" in user.load("CPUAdamBuilder")["CPUAdamBuilder"]["load"]
-
-    rebuilt = install(*OPS, "--rebuild").stdout
-    assert rebuilt.startswith("built and installed")
-    assert "faulty" not in rebuilt
+    assert install(*OPS).stdout.endswith("No problem found.\n")
+    assert "factory" in json.loads(path.read_text())["inputs"]
 
 
 @pytest.mark.slow
@@ -128,9 +121,9 @@ def test_a_torch_with_a_changed_header_gets_no_wheel_that_was_built_without(job,
         cell=replace(released.target, torch_fingerprint=found.torch.fingerprint),
         inputs=released.inputs | {"torch": found.torch_sha256[:12]},
     )
-    for manifest in (released, private):
-        assert order_for(job, found, None, [], []).suits(manifest, [])
-        assert not order_for(job, changed, None, [], []).suits(manifest, [])
+    for environment, fits in ((found, True), (changed, False)):
+        requirement = WheelRequirement(job, environment, Options(), {}, SimpleNamespace(chosen=[]))
+        assert [requirement.fits(manifest) for manifest in (released, private)] == [fits, fits]
 
 
 def test_a_release_whose_builders_alone_were_edited_is_a_fork(job, user):
@@ -146,6 +139,6 @@ def test_a_release_whose_builders_alone_were_edited_is_a_fork(job, user):
     text = builder.read_text()
     builder.write_text(text.replace("-O3", "-O1"))
     try:
-        assert origin() == Installed("0.20.3")
+        assert origin() == Installed("0.20.3", None)
     finally:
         builder.write_text(text)

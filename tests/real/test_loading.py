@@ -3,12 +3,13 @@
 import contextlib
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops.spec.names import MANIFEST_PATH
-from support import tools
+from support import forks, tools
 
 
 @contextlib.contextmanager
@@ -128,6 +129,34 @@ def test_only_the_op_whose_source_was_edited_is_refused(trainer):
     assert "/ds_prebuilt_ops_bin/" in found["ShareMemCommBuilder"]["load"]
 
 
+@pytest.mark.parametrize("is_older", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_builder_counts_by_what_it_asks_for(trainer, tmp_path, is_older):
+    """An older wheel does not record that, so its refusal cannot name the word."""
+    edits = {"other flags or files": forks.EDITS["-ljemalloc"]} if is_older else forks.EDITS
+    with manifest_of(trainer) as edit:
+        if is_older:
+            edit(lambda manifest: [op.pop("arguments") for op in manifest["ops"]])
+        forks.check_builders(trainer.python, trainer.site / "deepspeed", tmp_path, edits)
+
+
+def test_a_no_to_is_compatible_is_explained_once(trainer):
+    code = (
+        "from deepspeed.ops.op_builder import AsyncIOBuilder as B\n"
+        "assert not B().is_compatible() and not B().is_compatible()"
+    )
+    said = trainer.code(code).stderr
+    assert said.count("DeepSpeed is told that async_io is not available") == 1
+    assert "opfactory install --ops async_io" in said
+
+
+def test_a_job_names_a_faulty_wheel_once(trainer):
+    with manifest_of(trainer) as edit:
+        edit(lambda manifest: manifest["inputs"].pop("factory"))
+        found = trainer.load("CPUAdamBuilder", "CPUAdamBuilder")
+    assert "/ds_prebuilt_ops_bin/" in found["CPUAdamBuilder"]["load"]
+    assert found["log"].count("known to be faulty") == 1
+
+
 @pytest.mark.parametrize("is_older", [False, True])
 def test_an_added_header_that_hides_another_is_refused_too(trainer, is_older):
     csrc = trainer.site / "deepspeed/ops/csrc"
@@ -182,3 +211,14 @@ def test_importing_the_loader_attaches_it_even_after_deepspeed(trainer):
         run = trainer.traced(trainer.python, "-c", code)
     assert "/ds_prebuilt_ops_bin/" in run.log
     assert run.compilers == set()
+
+
+def test_where_one_node_lacks_a_compiler_all_run_muon_eagerly_and_stay_equal(trainer, tmp_path):
+    def node(rank, variables):
+        command = [trainer.python, tools.SUPPORT / "muon_replicas.py", tmp_path / "store"]
+        return trainer.run(*command, env={"RANK": rank, **variables}, timeout=600)
+
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(node, (0, 1), ({}, {"CXX": "no-such-compiler"}))
+    assert "another rank cannot compile them" in first.stderr
+    assert first.stdout.partition("weights ")[2] == second.stdout.partition("weights ")[2] != ""

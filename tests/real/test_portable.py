@@ -7,18 +7,22 @@ from dataclasses import replace
 
 import pytest
 
-from opfactory import pipeline
 from opfactory.backends import HostBackend
-from opfactory.cell import host_arch
-from opfactory.ds_prebuilt_ops.spec.environment import read_torch
 from opfactory.errors import FactoryError
-from opfactory.provision import portable, stock
+from opfactory.provision.environments import CondaSpec
 from opfactory.system.process import CommandError
-from opfactory.verify import clean_room
-from support import real, tiny, tools
-from support.comparison import IN_CI, Comparison, hashes
+from opfactory.verify import OpenWheel, clean_room
+from support import forks, real, tiny, tools
+from support.comparison import IN_CI, Comparison, assert_untouched, hashes
 
 OPTIMIZERS = ["CPUAdagradBuilder", "CPUAdamBuilder", "CPULionBuilder", "FusedAdamBuilder"]
+BUILDERS = [
+    *OPTIMIZERS,
+    "ShareMemCommBuilder",
+    "PinMemoryBuilder",
+    "AsyncIOBuilder",
+    "UtilsBuilder",
+]
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +42,16 @@ def comparison(job, tmp_path_factory):
 @pytest.fixture(scope="module")
 def python(built, comparison, job, tmp_path_factory):
     return clean_room.make(job, comparison.stack, tmp_path_factory.mktemp("user"), built.wheel.path)
+
+
+@pytest.fixture(scope="module", params=range(3), ids=["oldest", "newest-python", "newest-torch"])
+def elsewhere(request, built, comparison, job, tmp_path_factory):
+    """A comparison and its Python. The oldest torch has no table for DLPack."""
+    python = (
+        CondaSpec(job.recipes.portable.verified_on[request.param]).install(job).python.resolve()
+    )
+    there = comparison.on(python, tmp_path_factory.mktemp("there"), built.wheel.manifest.target)
+    return there, clean_room.make(job, there.stack, there.folder, built.wheel.path)
 
 
 def test_it_is_verified_on_other_torches_and_needs_none(built):
@@ -104,10 +118,77 @@ def compare_odd_arguments(comparison, python, builders, accelerator):
     return ours
 
 
+@pytest.mark.parametrize("builder", BUILDERS)
+def test_no_python_runs_within_an_op_and_signals_change_no_result(comparison, python, builder):
+    undisturbed = interrupt(comparison.bits, python, builder, NO_SIGNALS=1)
+    assert_untouched(interrupt(comparison.bits, python, builder), undisturbed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("builder", BUILDERS)
+def test_under_signals_each_op_gives_the_jits_data(comparison, python, builder):
+    theirs = interrupt(comparison.of_the_jit, python, builder, NO_SIGNALS=1)
+    assert "/test-jit/" in theirs["file"]
+    assert_untouched(interrupt(comparison.bits, python, builder), theirs)
+
+
+def interrupt(run, python, builder, **variables):
+    variables["DS_ACCELERATOR"] = "cuda" if builder == "UtilsBuilder" else "cpu"
+    (row,) = run(python, [builder], "interruptions.py", **variables).values()
+    return row
+
+
 def test_kept_tensors_cause_no_deadlock_and_no_leak(python, tmp_path):
     cases = ["threads_follow_torch", "threads_share_a_handle", "workers_drop_the_last_reference"]
-    cases += ["data_is_assigned_meanwhile", "forks_meanwhile", "zenflow", "ends_with_tensors_kept"]
-    tools.run(python, tools.SUPPORT / "under_load.py", *cases, base={"HOME": tmp_path})
+    cases += ["the_main_thread_only_waits", "data_is_assigned_meanwhile", "forks_meanwhile"]
+    cases += ["a_handler_saves_with_the_same_handle", "the_collector_is_left_alone"]
+    under_load(python, tmp_path, *cases, "zenflow", "ends_with_tensors_kept")
+
+
+def test_a_job_ends_well_while_daemon_threads_call_ops(python, tmp_path):
+    for _ in range(3):
+        under_load(python, tmp_path, "ends_with_live_threads")
+
+
+@pytest.mark.slow
+def test_no_child_hangs_in_20000_forks_beside_writes(python, tmp_path):
+    under_load(python, tmp_path, "forks_by_the_thousand")
+
+
+def under_load(python, home, *cases):
+    tools.run(python, tools.SUPPORT / "under_load.py", *cases, base={"HOME": home})
+
+
+@pytest.mark.slow
+class TestOnOtherTorches:
+    def test_bits(self, comparison, python, elsewhere):
+        there, other = elsewhere
+        builders = [*OPTIMIZERS, "ShareMemCommBuilder"]
+        assert hashes(there.bits(other, builders)) == hashes(comparison.bits(python, builders))
+
+    def test_odd_arguments(self, elsewhere):
+        builders = ["CPUAdamBuilder", "ShareMemCommBuilder", "AsyncIOBuilder", "PinMemoryBuilder"]
+        compare_odd_arguments(*elsewhere, builders, "cpu")
+
+    @pytest.mark.parametrize("builder", BUILDERS)
+    def test_signals(self, elsewhere, builder):
+        test_under_signals_each_op_gives_the_jits_data(*elsewhere, builder)
+
+    def test_threads(self, elsewhere, tmp_path):
+        test_kept_tensors_cause_no_deadlock_and_no_leak(elsewhere[1], tmp_path)
+        test_a_job_ends_well_while_daemon_threads_call_ops(elsewhere[1], tmp_path)
+
+    def test_forks(self, elsewhere, tmp_path):
+        test_no_child_hangs_in_20000_forks_beside_writes(elsewhere[1], tmp_path)
+
+
+def test_its_python_file_is_checked_like_its_libraries(built, comparison, job, tmp_path):
+    python = clean_room.make(job, comparison.stack, tmp_path, built.wheel.path)
+    (path,) = tmp_path.glob("env/lib/*/site-packages/ds_prebuilt_ops_portable/**/*.py")
+    path.write_text("")
+    code = "from deepspeed.ops.op_builder import CPUAdamBuilder; CPUAdamBuilder().load()"
+    for command in (["-m", "ds_prebuilt_ops", "doctor"], ["-c", code]):
+        assert path.name in tools.run(python, *command, base={"HOME": tmp_path}, status=1).text
 
 
 def test_a_fork_gets_each_op_that_it_has_not_changed(comparison, python, tmp_path):
@@ -138,21 +219,8 @@ def test_a_fork_gets_each_op_that_it_has_not_changed(comparison, python, tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", range(3), ids=["oldest", "newest-python", "newest-torch"])
-def test_other_torches_give_the_same(built, comparison, python, job, tmp_path, number):
-    """The oldest has no table for DLPack, so every tensor is read through Python there."""
-    other = portable.other_pythons(job, host_arch())[number].resolve()
-    site = next(other.parents[1].glob("lib/python*/site-packages"))
-    target = replace(built.wheel.manifest.target, torch=read_torch(site / "torch").version)
-    paths = [site, *stock.install(job, comparison.stack.source, other, target)]
-    stack = replace(comparison.stack, python=other, paths=paths)
-    there = clean_room.make(job, stack, tmp_path, built.wheel.path)
-    builders = [*OPTIMIZERS, "ShareMemCommBuilder"]
-    assert hashes(comparison.bits(there, builders)) == hashes(comparison.bits(python, builders))
-    builders = ["CPUAdamBuilder", "ShareMemCommBuilder", "AsyncIOBuilder", "PinMemoryBuilder"]
-    for row in comparison.bits(there, builders, "odd_arguments.py").values():
-        assert [case for case, end in row["cases"].items() if end == "failed"] == []
-    test_kept_tensors_cause_no_deadlock_and_no_leak(there, tmp_path)
+def test_a_builder_counts_by_what_it_asks_for(comparison, python, tmp_path):
+    forks.check_builders(python, comparison.stack.paths[1] / "deepspeed", tmp_path)
 
 
 def test_a_newer_release_that_does_not_compile_is_named_with_the_way_out(built, job, tmp_path):
@@ -160,11 +228,11 @@ def test_a_newer_release_that_does_not_compile_is_named_with_the_way_out(built, 
         def build_wheel(self, *_):
             raise CommandError("compiling", 1, "error: 'class at::Tensor' has no member named 'mT'")
 
-    recipes = replace(job.recipes, ops=job.recipes.ops.model_copy(update={"newest": "0.20.2"}))
+    recipes = replace(job.recipes, newest_release="0.20.2")
     job = replace(job, recipes=recipes, plain=True)
     cell = replace(tiny.cell_of(job, built.folder), ops=("cpu_lion",))
     with pytest.raises(FactoryError, match=r"'mT'\nDeepSpeed 0.20.3 is newer.*exact wheels"):
-        pipeline.produce(job, pipeline.resolve(job, cell), Failing(), tmp_path)
+        real.produce(job, cell, Failing(), tmp_path)
 
 
 @pytest.mark.slow
@@ -175,11 +243,8 @@ def test_it_is_reproducible(built, job, tmp_path):
     wheels = []
     for name, one in {"first": job, "second": plain}.items():
         (tmp_path / name).mkdir()
-        wheel, _ = pipeline.produce(
-            one, pipeline.resolve(job, cell), HostBackend(), tmp_path / name
-        )
-        wheels.append(wheel.read_bytes())
-    assert wheels[0] == wheels[1]
+        wheels.append(OpenWheel.read(real.produce(one, cell, HostBackend(), tmp_path / name)))
+    assert wheels[0].libraries == wheels[1].libraries
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ Real torch runs on a stand-in for the CUDA runtime, which notes each launch and 
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,12 +14,13 @@ import ninja
 import pytest
 
 from benchmarks import baseline, sameness
-from opfactory import pipeline, project
-from opfactory.backends import HostBackend, audit
-from opfactory.backends.merge import Merger
+from opfactory import pipeline
+from opfactory.backends import HostBackend, parts
+from opfactory.blueprint import resolve
 from opfactory.cell import host_arch
 from opfactory.verify import OpenWheel, clean_room
 from support import tiny, tools
+from support.comparison import assert_untouched
 
 pytestmark = pytest.mark.slow
 
@@ -28,6 +30,7 @@ BUILDERS = {
     "fused_lion": "FusedLionBuilder",
     "quantizer": "QuantizerBuilder",
 }
+MEMORY = {"async_io": "AsyncIOBuilder", "pin_memory": "PinMemoryBuilder", "utils": "UtilsBuilder"}
 AS_THE_DRIVER = ("-shared", "-Wl,-soname,libcuda.so.1")
 STACKS = [("0.20.3", "2.14.1", "13.0")]
 if host_arch() == "x86_64":  # Its quantizer names cuBLAS, and this torch has no table for DLPack.
@@ -39,7 +42,9 @@ class Builds:
 
     def __init__(self, job, folder, release, torch, cuda):
         self.job, self.folder = job, folder
-        axes = {"deepspeed": release, "cuda": cuda, "gpu_arch": "9.0+PTX", "ops": list(BUILDERS)}
+        axes = {"deepspeed": release, "cuda": cuda, "gpu_arch": "9.0+PTX"}
+        self.builders = BUILDERS | (MEMORY if release == STACKS[0][0] else {})
+        axes["ops"] = list(self.builders)
         self.exact, self.portable = (
             self._cell(axes | {"python": python, "torch": one})
             for python, one in (("current", torch), ("any", "any"))
@@ -60,19 +65,24 @@ class Builds:
 
     def install(self, name, own_runtime=None):
         """Return the portable wheel and a Python that has it, beside the CUDA torch."""
-        job, backend, folder = self.job, HostBackend(), self.folder / name
+        job, folder = self.job, self.folder / name
         folder.mkdir()
-        blueprint = pipeline.resolve(job, self.portable)
-        (part,) = blueprint.parts
-        with project.write(job, part, *pipeline._provision(job, part, backend)) as written:
-            if own_runtime:
-                graph = written.layout.root / "build.ninja"
+
+        class Relinking(HostBackend):
+            def build_wheel(self, job, project, out):
+                graph = project.layout.root / "build.ninja"
                 text = re.sub(r"\S+/libcudart_static\.a", str(own_runtime), graph.read_text())
                 graph.write_text(text)
-            built = backend.build_wheel(job, written, folder / "built")
-            merger = Merger(blueprint)
-            merger.add(audit.finish(job, written, built, folder))
-        wheel = merger.write(folder)
+                return super().build_wheel(job, project, out)
+
+        # Such an op loads only beside the stand-in, so it is neither verified nor kept.
+        blueprint, backend = (
+            resolve(job, self.portable),
+            Relinking() if own_runtime else HostBackend(),
+        )
+        (part,) = blueprint.parts
+        blueprint = replace(blueprint, parts=(replace(part, is_kept=False),))
+        wheel = parts.compile_all(job, blueprint, [part.materials.install(job)], backend, folder)
         return OpenWheel.read(wheel), clean_room.make(job, self.stack, folder, wheel)
 
     def run(self, *command, **own):
@@ -80,7 +90,10 @@ class Builds:
         return tools.run(*command, base=variables, cwd=self.folder).stdout
 
     def launches(self, python, **variables):
-        output = self.run(python, tools.SUPPORT / "launches.py", *BUILDERS.values(), **variables)
+        return self.results(python, "launches.py", *BUILDERS.values(), **variables)
+
+    def results(self, python, script, *builders, **variables):
+        output = self.run(python, tools.SUPPORT / script, *builders, **variables)
         return {row["op"]: row for row in map(json.loads, re.findall("(?m)^RESULT (.*)", output))}
 
 
@@ -92,20 +105,32 @@ def builds(request, job, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def theirs(builds):
+def jit(builds):
+    """The variables under which DeepSpeed compiles the ops itself."""
     kept = builds.job.cache.folder("test-jit", builds.exact.name)
     (more := builds.folder / "for-an-older-jit").mkdir()
     (more / "ninja").symlink_to(Path(ninja.__file__).parent)
     (more / "libcurand.so").symlink_to(builds.stack.libraries["libcurand.so.10"])
     variables = {"DS_PREBUILT_OPS": "off", "TORCH_EXTENSIONS_DIR": kept, "PYTHONPATH": more}
     variables["LIBRARY_PATH"] = f"{builds.variables['LIBRARY_PATH']}:{more}"
-    return builds.launches(builds.python, **variables)
+    return variables
 
 
 @pytest.fixture(scope="module")
-def ours(builds):
+def theirs(builds, jit):
+    return builds.launches(builds.python, **jit)
+
+
+@pytest.fixture(scope="module")
+def listened_to(builds):
+    """A Python whose portable ops have the stand-in for their runtime."""
     own_runtime = builds._compile("cudart.o", "-c", "-DOWN_COPY")
-    return builds.launches(builds.install("listened-to", own_runtime)[1])
+    return builds.install("listened-to", own_runtime)[1]
+
+
+@pytest.fixture(scope="module")
+def ours(builds, listened_to):
+    return builds.launches(listened_to)
 
 
 @pytest.mark.parametrize("op", BUILDERS)
@@ -121,6 +146,27 @@ def test_each_call_launches_what_the_jits_does(ours, theirs, op):
     assert ours[op]["cases"].keys() == theirs[op]["cases"].keys()
     for case, places in theirs[op]["cases"].items():
         assert (case, ours[op]["cases"][case]) == (case, places)
+
+
+def test_no_python_runs_within_an_op_and_signals_change_no_launch(builds, listened_to, jit):
+    for op, builder in builds.builders.items():
+        reference = builds.results(builds.python, "interruptions.py", builder, NO_SIGNALS=1, **jit)
+        assert "/test-jit/" in reference[op]["file"]
+        assert_untouched(
+            builds.results(listened_to, "interruptions.py", builder)[op], reference[op]
+        )
+
+
+@pytest.mark.parametrize("builds", STACKS[:1], indirect=True, ids=STACKS[0][:1])
+def test_the_hosts_memory_makes_no_tensor_on_a_gpu(builds, jit):
+    code = (
+        "import torch\nfrom deepspeed.ops.op_builder import PinMemoryBuilder\n"
+        "handle = PinMemoryBuilder().load().pin_handle()\n"
+        "try: handle.new_cpu_locked_tensor(8, torch.empty(1, device='cuda'))\n"
+        "except RuntimeError as error: print('refused:', error)\n"
+    )
+    for variables in ({}, jit):
+        assert re.search("refused: .*host", builds.run(builds.python, "-c", code, **variables))
 
 
 def test_a_launch_that_is_refused_is_an_error_at_once(ours):

@@ -3,15 +3,17 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-from opfactory import personal
+from opfactory import install
 from opfactory.ds_prebuilt_ops.loading import gpu
-from opfactory.verify import execution
+from opfactory.verify import clean_room, execution
 from support import real, servers, tools
+from support.comparison import IN_CI, Comparison
 
 TUTORIAL = tools.REPOSITORY / "docs/operate/first-index.md"
 
@@ -71,11 +73,26 @@ def test_install_builds_it_once_and_verifies_it_on_the_users_own_stack(opfactory
 
 
 @pytest.mark.slow
-def test_an_op_that_needs_an_exact_wheel_gets_one_beside_it(opfactory, user):
+def test_under_signals_it_trains_with_nvme_offload_to_the_jits_bits(opfactory, user, job, tmp_path):
+    opfactory("install", user.python)
+    comparison, script = Comparison(job, tmp_path, *IN_CI), "signalled_training.py"
+    (ours,) = comparison.bits(user.python, [], script).values()
+    stock = clean_room.make(job, comparison.stack, tmp_path)
+    (theirs,) = comparison.of_the_jit(stock, ["the job"], script, NO_SIGNALS=1).values()
+    assert "/ds_prebuilt_ops_portable/" in ours["file"]
+    assert "/test-jit/" in theirs["file"]
+    assert ours["signals"] > 100
+    assert ours["hashes"] == theirs["hashes"]
+
+
+@pytest.mark.slow
+def test_an_op_that_needs_an_exact_wheel_gets_one_beside_it(opfactory, user, job):
+    for earlier in list(job.cache.folder("wheels").glob("*/ds_prebuilt_ops_bin-*.whl")):
+        shutil.rmtree(earlier.parent)  # The tests' cache outlives a run.
     opfactory("install", user.python)
     said = opfactory("install", user.python, "--ops", "reflow_cpu_lion").stdout
     assert said.startswith("built and installed: 1+ds.0.20.3.torch.2.13.0.cpu.1")
-    assert re.search(r"(?s)reflow_cpu_lion\n.*portable, .*cpu_adam", said)
+    assert re.search(r"(?s)portable, .*cpu_adam.*exact, \w+: reflow_cpu_lion\n", said)
     assert opfactory("install", user.python).stdout.startswith("already installed: the portable")
 
 
@@ -86,16 +103,19 @@ def test_if_its_checks_fail_on_this_gpu_an_exact_wheel_is_built(job, tmp_path, m
     selftest = execution.on_this_cpu
 
     def failing(job, wheel, *rest):
-        failure = execution.Outcome("fused_lion", "", "baseline", "gpu", "failed", "wrong", False)
+        failure = execution.CheckResult(
+            "fused_lion", "", "baseline", "gpu", "failed", "wrong", False
+        )
         return [failure] if wheel.manifest.target.is_portable else selftest(job, wheel, *rest)
 
     monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("H100", (9, 0))])
-    outcome = personal.install(job, str(user.python), ["fused_lion"], [], None)
-    assert (outcome.manifest.target.is_portable, outcome.manifest.gpu_arch) == (True, ["9.0"])
+    options = install.Options(ops=["fused_lion"])
+    (wheel,) = install.install(job, str(user.python), options).wheels
+    assert (wheel.manifest.target.kind, wheel.manifest.gpu_arch) == ("portable", ["9.0"])
     user.pip("uninstall", "--yes", "ds-prebuilt-ops-portable")
     monkeypatch.setattr(execution, "on_this_cpu", failing)
-    outcome = personal.install(job, str(user.python), ["fused_lion"], [], None)
-    assert outcome.manifest.target.torch == "2.14.1"
+    (wheel,) = install.install(job, str(user.python), options).wheels
+    assert wheel.manifest.target.torch == "2.14.1"
     assert "ds-prebuilt-ops-portable" not in user.versions()
 
 

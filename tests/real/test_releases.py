@@ -10,13 +10,13 @@ from opfactory import matrix, pipeline, recipes
 from opfactory.backends import HostBackend
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops import __version__
-from opfactory.ds_prebuilt_ops.loading.sources import refused_ops
-from opfactory.ds_prebuilt_ops.spec import builder_flags
+from opfactory.ds_prebuilt_ops.loading.sources import changed_file
+from opfactory.ds_prebuilt_ops.spec import builder_flags, stock_flags
 from opfactory.ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from opfactory.ds_prebuilt_ops.spec.environment import builders_fingerprint, read_deepspeed
 from opfactory.ds_prebuilt_ops.spec.names import BINARY_PACKAGE, MANIFEST_PATH
 from opfactory.provision import deepspeed, pip
-from support import standins, tools
+from support import real, standins, tools
 
 MATRIX = matrix.read(tools.REPOSITORY / "matrix.yaml", None, recipes.load())
 
@@ -26,7 +26,7 @@ def test_the_compile_commands_are_found_and_the_loader_attaches(release, job, cp
     axes = {"python": standins.PYTHON, "torch": "2.13.0", "cuda": "cpu", "arch": host_arch()}
     cell = matrix.lone_cell({"deepspeed": release, **axes}, [], ["training"], 1, job.recipes)
     stack = pipeline.fetch_cell(job, cell, HostBackend())
-    with pipeline.open_project(job, cell, stack) as project:
+    with real.project_of(job, cell) as project:
         root, manifest = project.layout.root, project.manifest
         graph = "".join(
             path.read_text() for path in [root / "build.ninja", *root.glob("obj/*.json")]
@@ -35,7 +35,7 @@ def test_the_compile_commands_are_found_and_the_loader_attaches(release, job, cp
     # What the loader compares must be in the DeepSpeed that pip installs.
     installed = read_deepspeed(stack.paths[1] / "deepspeed")
     assert "ops/csrc/includes/cpu_adam.h" in {name for op in manifest.ops for name in op.sources}
-    assert refused_ops(manifest, installed) == {}
+    assert not any(changed_file(op, manifest.target, installed) for op in manifest.ops)
     assert manifest.target.deepspeed_fingerprint == installed.fingerprint
     assert manifest.builders_fingerprint == builders_fingerprint(
         installed.folder / "ops/op_builder"
@@ -71,5 +71,10 @@ def test_reading_a_builders_flags_looks_at_no_machine(job, tmp_path):
     script = [stack.python, tools.SUPPORT / "flags_of_builders.py", builder_flags.__file__]
     variables = {"HOME": tmp_path, "PYTHONPATH": stack.torch.parent, "PYTHONDONTWRITEBYTECODE": 1}
     output = tools.run(*script, *trees, base=variables).stdout
-    assert output.count("csrc/adam/cpu_adam_impl.cpp") >= len(releases)
-    assert "CUDA__" not in output
+    answers = [json.loads(line) for line in re.findall("(?m)^RESULT (.*)", output)]
+    for release, flags in zip(releases, answers, strict=True):
+        assert [answer for answer in flags.values() if isinstance(answer, str)] == []
+        assert "sources:csrc/adam/cpu_adam_impl.cpp" in str(flags)
+        # Older wheels are judged by this table.
+        for builder, words in flags.items():
+            assert stock_flags.are_of(release.version, builder, words), (release, builder)

@@ -1,6 +1,7 @@
 """Each check rejects a real wheel that was broken in its way."""
 
 import shutil
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import pytest
 from opfactory import pipeline
 from opfactory.cell import host_arch
 from opfactory.provision import toolchain
-from opfactory.verify import OpenWheel, VerificationError
+from opfactory.verify import OpenWheel, VerificationError, execution
 from support import standins, tools
 from support.damage import altered
 
@@ -109,13 +110,39 @@ def test_code_that_an_older_cpu_cannot_run(wheel, rejection):
     assert f"cpu_adam (baseline, cpu, under qemu): {crash}" in text
 
 
+def test_the_same_bytes_are_emulated_once(wheel, job):
+    """The build has emulated them. The test above shows that other bytes are emulated again."""
+    tools.need(f"qemu-{host_arch()}-static", f"qemu-{host_arch()}")
+    steps = []
+    verified = pipeline.verify_wheel(replace(job, progress=steps.append), wheel)
+    assert steps[-1].startswith("these ops have passed under qemu before")
+    assert any("run under emulation" in row.checks for row in verified)
+
+
+def test_a_check_that_failed_or_is_plain_is_run_again(job):
+    def runs(job, status):
+        calls, key = [], uuid.uuid4().hex
+        result = execution.CheckResult("op", "builder", "baseline", "cpu", status, "", True)
+        for _ in range(2):
+            assert execution.remembered(job, key, lambda: calls.append(1) or [result], "") == [
+                result
+            ]
+        return len(calls)
+
+    assert [runs(job, "ran"), runs(job, "failed"), runs(replace(job, plain=True), "ran")] == [
+        1,
+        2,
+        2,
+    ]
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(host_arch() != "x86_64", reason="only there does torch use MKL")
 def test_the_check_under_qemu_is_steady_on_a_busy_machine(trainer):
     """Each check is a new process, whose threads could race for MKL's first choice of code."""
     code = (
         "from ds_prebuilt_ops.checks import runner; from ds_prebuilt_ops.loading import load\n"
-        "runs = [runner.run(load.wheels()[0], best_only=True) for _ in range(150)]\n"
+        "runs = [runner.run(load.wheels().fitting[0], best_only=True) for _ in range(150)]\n"
         "print(*(row.detail or row.status for run in runs for row in run if row.op == 'cpu_adam'))"
     )
     command = [tools.need("qemu-x86_64-static", "qemu-x86_64"), trainer.python, "-c", code]

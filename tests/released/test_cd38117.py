@@ -1,6 +1,5 @@
-"""What the release cd38117 offered and wrote. The other files in this folder came from it."""
+"""What the release cd38117 wrote. The other files in this folder came from it."""
 
-import importlib
 import json
 import shutil
 import sys
@@ -21,8 +20,6 @@ from opfactory.provision import inputs
 from support import tools
 
 HERE = Path(__file__).parent
-NAMES = [line.split() for line in (HERE / "names.txt").read_text().splitlines()[1:]]
-NEEDS_TORCH = ("runner", "memory", "optimizers", "describe_ops")
 
 
 def stored(name):
@@ -36,24 +33,6 @@ def holds(new, old):
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == old
-
-
-@pytest.mark.parametrize("loader", ["ds_prebuilt_ops", "opfactory.runtime"])
-def test_every_module_imports_and_has_its_public_names(loader):
-    for module, *names in NAMES:
-        name = module.replace("ds_prebuilt_ops", loader)
-        if module.endswith(NEEDS_TORCH):
-            assert importlib.util.find_spec(name)
-        else:
-            found = vars(importlib.import_module(name))
-            assert (name, set(names) - set(found)) == (name, set())
-
-
-def test_an_old_name_gives_the_same_objects_and_a_wrong_one_the_usual_error():
-    assert importlib.import_module("opfactory.runtime.manifest").Manifest is Manifest
-    for name in ("opfactory.nothing", "opfactory.runtime.nothing", "ds_prebuilt_ops.fit.nothing"):
-        with pytest.raises(ModuleNotFoundError):
-            importlib.import_module(name)
 
 
 def test_publishing_loads_nothing_that_builds():

@@ -1,20 +1,19 @@
 """A manifest names the factory's version, and recipes/faults.yaml goes by that."""
 
+import json
 from pathlib import Path
 
-from opfactory import __version__, identity
+from opfactory import __version__
 from opfactory.ds_prebuilt_ops.spec.names import numbers
+from opfactory.recipes import matches
 from support import tools
 
 
-def test_a_factory_that_has_changed_since_its_release_has_a_higher_version():
-    lines = Path(__file__).with_name("factories.txt").read_text().splitlines()[1:]
-    version, found = lines[-1].split()
-    is_that_release = (__version__, identity.of_factory()[:16]) == (version, found)
-    assert is_that_release or numbers(__version__) > numbers(version), (
-        f"The factory has changed since {version}. Raise its __version__. At a release, add a "
-        f"line with that and {identity.of_factory()[:16]} to tests/released/factories.txt."
-    )
+def test_what_this_factory_builds_is_not_taken_for_an_earlier_ones(recipes):
+    assert [fault for fault in recipes.faults.faults if matches(__version__, fault.factory)] == []
+    for path in Path(__file__).parent.glob("*/manifest.json"):
+        released = json.loads(path.read_text())["inputs"].get("factory", "0.1.0")
+        assert numbers(__version__) > numbers(released)
 
 
 def test_the_changelog_starts_with_this_version():

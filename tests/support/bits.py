@@ -136,7 +136,7 @@ if __name__ == "__main__":
     if highest := os.environ.get("INSTRUCTION_SET"):
         from ds_prebuilt_ops.loading import load
 
-        runnable = load.wheels()[0].runnable
+        runnable = load.wheels().fitting[0].runnable
         del runnable[runnable.index(highest) + 1 :]
     for name in sys.argv[1:]:
         # A process each, as OpenMP's threads do not survive the fork that makes a second rank.

@@ -1,4 +1,5 @@
-// Stands in for the CUDA runtime, with two GPUs. It runs no kernel, and tells a listener of each.
+// Stands in for the CUDA runtime. It runs no kernel, and tells a listener of each.
+// It has two H100s, unless gpu_node.cpp says otherwise.
 //
 // torch and the JIT's ops get it as a preloaded library. A portable op links a copy of its own,
 // built with OWN_COPY. As with the real one, the copies share the current device, and no errors.
@@ -7,8 +8,11 @@
 #include <sys/mman.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
+#include <map>
 #include <unordered_map>
+#include <vector>
 
 struct Launch {
     const char* kernel;
@@ -19,11 +23,17 @@ struct Launch {
     int device;
 };
 
+#ifndef GPU_NODE
+static std::vector<int> capabilities() { return {90, 90}; }
+static bool is_driver_too_old() { return false; }
+#endif
+
 extern "C" {
 
 #ifdef OWN_COPY
 int& driver_device();
 extern cudaError_t (*driver_listener)(const Launch*);
+extern size_t driver_launches;
 #else
 int& driver_device()
 {
@@ -31,6 +41,7 @@ int& driver_device()
     return device;
 }
 cudaError_t (*driver_listener)(const Launch*);
+size_t driver_launches;  // A hash of all so far, for tests that no listener's Python may disturb.
 
 int cuInit(unsigned) { return 0; }
 int cuDevicePrimaryCtxGetState(int, unsigned*, int* active) { return *active = 1, 0; }
@@ -72,6 +83,8 @@ cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arg
                              cudaStream_t stream)
 {
     Launch launch{kernels()[stub], arguments, stream, bytes, grid, block, driver_device()};
+    for (size_t fact : {size_t(grid.x), size_t(block.x), bytes, size_t(stream), size_t(launch.device)})
+        driver_launches = driver_launches * 31 + fact;
     cudaError_t status = driver_listener ? driver_listener(&launch) : cudaSuccess;
     return status ? last_error = status : status;
 }
@@ -96,7 +109,12 @@ cudaError_t cudaDriverGetVersion(int* version) DONE(*version = CUDART_VERSION)
 cudaError_t cudaFree(void*) DONE()
 
 #ifndef OWN_COPY  // Only torch calls these.
-cudaError_t cudaGetDeviceCount(int* count) DONE(*count = 2)
+cudaError_t cudaGetDeviceCount(int* count)
+{
+    *count = is_driver_too_old() ? 0 : capabilities().size();
+    return *count ? cudaSuccess : is_driver_too_old() ? cudaErrorInsufficientDriver : cudaErrorNoDevice;
+}
+
 cudaError_t cudaDeviceSynchronize() DONE()
 cudaError_t cudaStreamSynchronize(cudaStream_t) DONE()
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* most) DONE((*least = 0, *most = -1))
@@ -125,16 +143,72 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int)
     DONE(*stream = reinterpret_cast<cudaStream_t>(last += 0x100))
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* found, int)
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* found, int device)
 {
     *found = {};
-    std::strcpy(found->name, "stand-in");
-    found->major = 9;
+    std::strcpy(found->name, getenv("STANDIN_NAME") ?: "stand-in");
+    found->major = capabilities()[device] / 10;
+    found->minor = capabilities()[device] % 10;
     found->warpSize = 32;
     found->multiProcessorCount = 100;
     found->maxThreadsPerMultiProcessor = 2048;
     DONE(found->totalGlobalMem = 1ul << 36)
 }
+
+// What the driver knows of memory, by the address of its end.
+struct Region {
+    const char* start;
+    cudaMemoryType type;
+    int device;
+};
+static auto& regions() { static auto* all = new std::map<const void*, Region>; return *all; }
+
+static void add_region(void* start, size_t bytes, cudaMemoryType type)
+{
+    regions()[static_cast<char*>(start) + bytes] = {static_cast<char*>(start), type, driver_device()};
+}
+
+static Region region_of(const void* pointer)
+{
+    auto found = regions().upper_bound(pointer);
+    bool is_in = found != regions().end() && found->second.start <= pointer;
+    return is_in ? found->second : Region{nullptr, cudaMemoryTypeUnregistered, -2};
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* pointer)
+    DONE((*found = {}, found->type = region_of(pointer).type, found->device = region_of(pointer).device))
+
+int cuPointerGetAttribute(int* device, int attribute, const void* pointer)
+{
+    enum { INVALID_VALUE = 1, DEVICE_ORDINAL = 9 };
+    *device = region_of(pointer).device;
+    return attribute == DEVICE_ORDINAL && *device >= 0 ? 0 : INVALID_VALUE;
+}
+
+cudaError_t cudaHostRegister(void* memory, size_t bytes, unsigned) DONE(add_region(memory, bytes, cudaMemoryTypeHost))
+cudaError_t cudaHostUnregister(void* memory) DONE(regions().erase(regions().upper_bound(memory)))
+cudaError_t cudaFreeHost(void* memory) { return cudaHostUnregister(memory); }
+
+cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned flags)
+{
+    if (posix_memalign(memory, 4096, bytes)) return cudaErrorMemoryAllocation;
+    return cudaHostRegister(*memory, bytes, flags);
+}
+
+// A copy counts as a launch, so that its device and its stream are compared too.
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream)
+{
+    for (size_t fact : {bytes, size_t(kind), size_t(stream), size_t(driver_device())})
+        driver_launches = driver_launches * 31 + fact;
+    DONE(std::memmove(to, from, bytes))
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) DONE(*event = reinterpret_cast<cudaEvent_t>(1))
+cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) DONE()
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t, cudaStream_t, unsigned) DONE()
+cudaError_t cudaEventQuery(cudaEvent_t) DONE()
+cudaError_t cudaEventSynchronize(cudaEvent_t) DONE()
+cudaError_t cudaEventDestroy(cudaEvent_t) DONE()
 
 // Every process gets the same addresses, so that pointers can be compared too.
 cudaError_t cudaMalloc(void** memory, size_t bytes)
@@ -142,6 +216,7 @@ cudaError_t cudaMalloc(void** memory, size_t bytes)
     static char* next = reinterpret_cast<char*>(0x2000000000);
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
     *memory = mmap(next, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    add_region(*memory, bytes, cudaMemoryTypeDevice);
     next += (bytes + (1 << 21)) & -(1l << 21);
     return *memory == MAP_FAILED ? cudaErrorMemoryAllocation : cudaSuccess;
 }

@@ -71,6 +71,11 @@ class Environment:
             (next(self.site.glob(f"{name}-*.dist-info")) / "INSTALLER").write_text(installer)
         return self
 
+    def link(self, module):
+        """Give it a package of the tests' own environment."""
+        (self.site / module.__name__).symlink_to(module.__path__[0])
+        return self
+
     def put_loader(self):
         return self.put(write_loader_wheel(self.prefix, loader_version))
 

@@ -1,42 +1,46 @@
-"""Prints the flags of each builder of a portable op, and fails if one starts a program for them.
+"""Prints the flags of each of DeepSpeed's builders, and fails if one starts a program for them.
 
-Usage: flags_of_builders.py BUILDER_FLAGS_MODULE DEEPSPEED_TREE...
+Usage: flags_of_builders.py BUILDER_FLAGS_MODULE FOLDER... Each folder has an op_builder package.
+For each it prints a line of JSON.
 """
 
 import importlib
+import json
 import os
 import runpy
 import sys
 from pathlib import Path
 
-import torch.utils.cpp_extension
-
-NAMES = ("async_io", "cpu_adagrad", "cpu_adam", "cpu_lion", "pin_memory", "utils")
-MODULES = [*NAMES, *(f"cpu/{name}" for name in (*NAMES, "comm", "fused_adam"))]
+import torch  # noqa: F401  Once, before the forks.
 
 
 def refuse_programs(event, arguments):
     if event == "subprocess.Popen":
-        print("started", arguments, flush=True)
-        os._exit(1)
+        raise PermissionError(f"it started {arguments[1]}")
 
 
-def show(tree):
-    sys.path.insert(0, tree)
+def flags_in(folder):
+    sys.path.insert(0, folder)
     sys.modules["deepspeed"] = None
-    names = [name for name in MODULES if Path(tree, "op_builder", f"{name}.py").exists()]
-    modules = [importlib.import_module(f"op_builder.{name}".replace("/", ".")) for name in names]
-    kinds = [one for module in modules for one in vars(module).values() if hasattr(one, "NAME")]
-    builders = [kind() for kind in kinds if kind.NAME != "deepspeed_ccl_comm"]
+    paths = [*Path(folder).glob("op_builder/*.py"), *Path(folder).glob("op_builder/cpu/*.py")]
+    names = [".".join(path.relative_to(folder).with_suffix("").parts) for path in sorted(paths)]
+    names = [name for name in names if not name.endswith(("__init__", "all_ops", "no_impl"))]
     sys.addaudithook(refuse_programs)
-    for builder in builders:
-        print(type(builder), *flags_of(builder), flush=True)
+    found = {}
+    for module in map(importlib.import_module, names):
+        for kind in vars(module).values():
+            if hasattr(kind, "NAME") and kind.__module__ == module.__name__:
+                name = f"{module.__name__.partition('.')[2]}.{kind.__name__}"
+                try:
+                    found[name] = flags_of(kind())
+                except Exception as error:
+                    found[name] = repr(error)
+    return found
 
 
 flags_of = runpy.run_path(sys.argv[1])["of"]
-torch.utils.cpp_extension.CUDA_HOME = "/toolkit"
-for tree in sys.argv[2:]:
+for folder in sys.argv[2:]:
     if os.fork() == 0:
-        show(tree)
+        print("RESULT", json.dumps(flags_in(folder)), flush=True)
         os._exit(0)
-    assert os.wait()[1] == 0, tree
+    assert os.wait()[1] == 0, folder

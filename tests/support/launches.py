@@ -150,7 +150,7 @@ def fused_lamb(op):
     yield "of two sizes", lambda: step(gradient=gpu(9))
 
 
-def quantizer(op):
+def quantizer_calls(op):
     values, codes = gpu(64, 512, dtype=torch.half), gpu(64, 512, dtype=torch.int8)
     scales, halves = gpu(64, 2), gpu(64, dtype=torch.half)
     calls = {}
@@ -182,7 +182,13 @@ def quantizer(op):
     calls["quantize not contiguous"] = (values.t(), 64, 8, op.Symmetric)
     for case, arguments in calls.items():
         if function := getattr(op, case.split()[0], None):
-            yield case, lambda function=function, arguments=arguments: function(*arguments)
+            yield case, function, arguments
+
+
+def quantizer(op):
+    for case, function, arguments in quantizer_calls(op):
+        yield case, functools.partial(function, *arguments)
+    values = gpu(64, 512, dtype=torch.half)
 
     def inside_zero_init():
         stock = torch.empty
@@ -210,11 +216,7 @@ def outcome(call):
     except Exception as error:
         result = "RuntimeError" if isinstance(error, RuntimeError) else type(error).__name__
     gc.collect()
-    # The arguments of a portable op that has raised are released by the main thread.
-    is_settled = threading.current_thread() is threading.main_thread() or not isinstance(
-        result, str
-    )
-    left = [torch.cuda.current_device(), is_settled and torch.cuda.memory_allocated(0)]
+    left = [torch.cuda.current_device(), torch.cuda.memory_allocated(0)]
     return {"result": result, "launches": list(launches), "left": left}
 
 
@@ -237,15 +239,16 @@ def refused_launch(op):
     return outcome(lambda: op.dequantize_int8_to_half_experimental(*no_blocks))["result"]
 
 
-ctypes.c_void_p.in_dll(ctypes.CDLL(None), "driver_listener").value = ctypes.cast(
-    listen, ctypes.c_void_p
-).value
-STREAMS = [torch.cuda.Stream(0), torch.cuda.Stream(1)]
-gc.freeze()
-for builder in (getattr(op_builder, name)() for name in sys.argv[1:]):
-    module = builder.load(verbose=False)
-    row = {"op": builder.name, "file": module.__file__}
-    row["cases"] = {case: in_each_place(call) for case, call in globals()[builder.name](module)}
-    if builder.name == "quantizer":
-        row["refused"] = refused_launch(module)
-    print("RESULT", json.dumps(row), flush=True)
+if __name__ == "__main__":
+    ctypes.c_void_p.in_dll(ctypes.CDLL(None), "driver_listener").value = ctypes.cast(
+        listen, ctypes.c_void_p
+    ).value
+    STREAMS = [torch.cuda.Stream(0), torch.cuda.Stream(1)]
+    gc.freeze()
+    for builder in (getattr(op_builder, name)() for name in sys.argv[1:]):
+        module = builder.load(verbose=False)
+        row = {"op": builder.name, "file": module.__file__}
+        row["cases"] = {case: in_each_place(call) for case, call in globals()[builder.name](module)}
+        if builder.name == "quantizer":
+            row["refused"] = refused_launch(module)
+        print("RESULT", json.dumps(row), flush=True)

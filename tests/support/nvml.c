@@ -1,5 +1,5 @@
 /* Stands in for NVML. STANDIN_GPUS lists compute capabilities, as in "8.0 9.0".
-   "0.N" is a GPU for which NVML returns the error N. */
+   "0.N" is a GPU for which NVML returns the error N. STANDIN_NAME starts each one's name. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +19,7 @@ int nvmlInit(void) { return nvmlInit_v2(); }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *out) { return *out = count, 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *out) { return *out = index + 1, majors[index] ? 0 : minors[index]; }
-int nvmlDeviceGetName(long gpu, char *out, unsigned size) { return snprintf(out, size, "Stand-in %ld", gpu - 1), 0; }
+int nvmlDeviceGetName(long gpu, char *out, unsigned size) { return snprintf(out, size, "%s %ld", getenv("STANDIN_NAME") ?: "Stand-in", gpu - 1), 0; }
 int nvmlDeviceGetUUID(long gpu, char *out, unsigned size) { return snprintf(out, size, "GPU-%ldabc", gpu - 1), 0; }
 
 int nvmlDeviceGetCudaComputeCapability(long gpu, int *major, int *minor)

@@ -3,7 +3,9 @@
 Usage: odd_arguments.py BUILDER...
 """
 
+import copy
 import enum
+import inspect
 import json
 import os
 import sys
@@ -14,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from every_call import Jealous
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from ds_prebuilt_ops.checks.isolation import isolated
@@ -29,12 +32,6 @@ class Wrapper(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
         raise NotImplementedError
-
-
-class Jealous(torch.Tensor):
-    @classmethod
-    def __torch_function__(cls, function, types, args=(), kwargs=None):
-        raise LookupError("C++ never comes here")
 
 
 NUMBERS = {
@@ -73,6 +70,12 @@ TENSORS = {
         str(dtype): partial(torch.ones, 1024, dtype=dtype)
         for dtype in (torch.float64, torch.int32, torch.bool, torch.complex64, torch.bfloat16)
     },
+    **{
+        name: lambda name=name: torch.arange(8192).to(torch.uint8).view(getattr(torch, name))
+        for name in ("complex32", "float4_e2m1fn_x2", "bits8", "float8_e4m3fnuz", "uint16")
+        if hasattr(torch, name)
+    },
+    "quantized": lambda: torch.quantize_per_tensor(torch.ones(1024), 0.1, 0, torch.qint8),
     "None": lambda: None,
     "array": lambda: np.ones(1024, np.float32),
 }
@@ -94,6 +97,8 @@ def cpu_adam(op):
         yield name, partial(step, make)
     yield "a keyword", partial(op.destroy_adam, optimizer_id=1)
     yield "too few", op.adam_update
+    yield "a copy of a function", lambda: copy.deepcopy(op.adam_update) is op.adam_update
+    yield "a function's name", lambda: (op.adam_update.__name__, inspect.isbuiltin(op.adam_update))
     for name, cores in {"tuple": (0,), "range": range(1), "text": "0", "None": None}.items():
         yield f"{name} for a list", partial(op.zenflow_adam_create, 1, cores)
 
@@ -168,8 +173,9 @@ def async_io(op):
 
     for name in TENSORS.keys() - {"meta", "no dimension", "empty"}:
         yield name, partial(round_trip, TENSORS[name])
-    for spell in (os.fsencode, Path):
-        yield f"a name from {spell.__name__}", partial(round_trip, TENSORS["plain"], spell)
+    spellings = {"bytes": os.fsencode, "Path": Path, "bytearray": lambda x: bytearray(x, "utf-8")}
+    for name, spell in spellings.items():
+        yield f"a name as {name}", partial(round_trip, TENSORS["plain"], spell)
     yield "defaults", lambda: op.aio_handle(queue_depth=2).get_block_size()
     if hasattr(op, "crc32"):
         yield from checksums(op)
@@ -197,7 +203,9 @@ def plain(value):
     if not isinstance(value, torch.Tensor):
         return repr(value)
     with torch._C.DisableTorchFunction():
-        values = None if value.is_meta else hash(tuple(value.detach().flatten().tolist()))
+        flat = value.detach().flatten().contiguous()
+        flat = flat.int_repr() if flat.is_quantized else flat.view(torch.uint8)
+        values = None if value.is_meta else hash(tuple(flat.tolist()))
         return [repr(value.shape), str(value.dtype), values]
 
 

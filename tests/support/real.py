@@ -6,10 +6,12 @@ import re
 import shlex
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import distributions
 from pathlib import Path
 
+from opfactory import pipeline, project
+from opfactory.blueprint import resolve
 from opfactory.cell import Release, host_arch
 from opfactory.provision import deepspeed, toolchain, torch
 from opfactory.verify import OpenWheel
@@ -103,6 +105,18 @@ def build(opfactory, folder, **matrix):
         (row["op"], row["instruction_set"]): row["checks"] for row in record["verified"]
     }
     return result
+
+
+def produce(job, cell, backend, folder):
+    """Return the cell's verified wheel. Other tests cover the checks under qemu."""
+    return pipeline.produce(replace(job, emulates=False), resolve(job, cell), backend, folder)[0]
+
+
+def project_of(job, cell):
+    """Write the project of a cell that has one part, as a context manager."""
+    blueprint = resolve(job, cell)
+    (part,), job = blueprint.parts, replace(job, recipes=blueprint.recipes)
+    return project.write(job, part, part.materials.install(job))
 
 
 def cache_with_downloads(cache, folder):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from opfactory import recipes
+from opfactory import __version__, recipes
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops.spec.environment import op_source_fingerprint
 from opfactory.ds_prebuilt_ops.spec.filenames import wheel_tag
@@ -77,7 +77,7 @@ def deepspeed(folder, version, kernel=KERNEL, init=IMPORT_TRAP):
         "deepspeed/__init__.py": init,
         "deepspeed/git_version_info_installed.py": f"version='{version}'\n".encode(),
         "deepspeed/ops/csrc/adam.cpp": kernel,
-        **{f"deepspeed/ops/op_builder/{name}.py": b"" for name in ("cpu_adam", "cpu_lion")},
+        **{f"deepspeed/ops/op_builder/{name}.py": b"" for name in _recipes().op_sets["training"]},
     }
     return package(folder, "deepspeed", version, files, ["torch"])
 
@@ -116,7 +116,9 @@ def op(name, gpu_arch=(), sets=("baseline",), accelerators=("cpu", "cuda")):
     )
 
 
-def binary(folder, cell, revision=1, ops=None, probe=b"\x7fELF", loader="0.1.0", factory="0.2.0"):
+def binary(
+    folder, cell, revision=1, ops=None, probe=b"\x7fELF", loader="0.1.0", factory=__version__
+):
     """Write a binary wheel with real metadata and no code, and a record that vouches for it."""
     ops = ops or [op("cpu_adam")]
     package, name = cell.package, cell.distribution

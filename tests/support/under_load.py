@@ -1,11 +1,14 @@
 """Uses the ops that keep tensors, and have threads, in the ways that could hang or leak.
 
-Usage: under_load.py CASE. It ends by itself, with a traceback of each thread if it hangs.
+Usage: under_load.py CASE... It ends by itself, with a traceback of each thread if it hangs.
 """
 
+import atexit
+import contextlib
 import faulthandler
 import gc
 import os
+import random
 import signal
 import sys
 import tempfile
@@ -29,6 +32,40 @@ def tensors_alive():
     return sum(type(one) is torch.Tensor for one in gc.get_objects())
 
 
+def ends_well(child):
+    """It may hang before it has run a line of its own."""
+    signal.signal(signal.SIGALRM, lambda *_: os.kill(child, signal.SIGKILL))
+    signal.alarm(60)
+    status = os.waitpid(child, 0)[1]
+    signal.alarm(0)
+    return status == 0
+
+
+def soon(condition):
+    limit = time.monotonic() + 30
+    while not condition() and time.monotonic() < limit:
+        time.sleep(0.001)
+    return condition()
+
+
+@contextlib.contextmanager
+def meanwhile(work):
+    """Repeat the work in another thread."""
+    is_done = threading.Event()
+
+    def repeat():
+        while not is_done.is_set():
+            work()
+
+    with ThreadPoolExecutor(1) as pool:
+        repeats = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            is_done.set()
+        repeats.result()
+
+
 def threads_share_a_handle(folder):
     """One call copies under the handle's lock, while another waits for that lock."""
     handle, example = new_handle(), torch.empty(0)
@@ -47,21 +84,38 @@ def threads_share_a_handle(folder):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(transfer, range(4)))
-    assert tensors_alive() == before
+    assert soon(lambda: tensors_alive() == before)
 
 
-def workers_drop_the_last_reference(folder):
+def workers_drop_the_last_reference(folder, count=ROUNDS):
     """And the handle is freed at once, which waits for its threads."""
     gone = []
-    for at in range(ROUNDS):
+    for at in range(count):
         handle, tensor = new_handle(), torch.full((1024,), float(at))
         gone.append(weakref.ref(tensor))
         handle.async_pwrite(tensor, f"{folder}/tensor")
         del tensor
         handle.wait()
         del handle
-    time.sleep(0.1)
-    assert not any(one() is not None for one in gone)
+    assert soon(lambda: all(one() is None for one in gone))
+
+
+def the_main_thread_only_waits(folder):
+    """Tensors are released all the same, also those of a call that was refused or has raised."""
+
+    def refused(*more):
+        gone = weakref.ref(tensor := torch.zeros(1).expand(1024))
+        try:
+            new_handle().sync_pread(tensor, f"{folder}/tensor", *more)
+        except (RuntimeError, TypeError):
+            del tensor
+        assert gone() is None if more else soon(lambda: gone() is None)
+
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(20):
+            pool.submit(workers_drop_the_last_reference, folder, 1).result()
+        pool.submit(refused).result()
+        pool.submit(refused, "no offset").result()
 
 
 def data_is_assigned_meanwhile(folder):
@@ -100,26 +154,76 @@ def zenflow(folder):
     assert gone() is None
 
 
-def forks_meanwhile(folder):
-    """As a DataLoader does, while another thread is in a method."""
-    handle, is_done = new_handle(), threading.Event()
+def forks_meanwhile(folder, count=30):
+    """As a DataLoader does, while another thread is in a method, and its worker drops tensors."""
+    handle = new_handle()
+    with meanwhile(
+        lambda: (handle.async_pwrite(torch.ones(1 << 14), f"{folder}/tensor"), handle.wait())
+    ):
+        for _ in range(count):
+            if (child := os.fork()) == 0:
+                os._exit(
+                    handle.get_block_size() != 4096 or not gc.isenabled() or gc.get_count()[0] < 0
+                )
+            assert ends_well(child)
 
-    def transfer():
-        while not is_done.is_set():
-            handle.async_pwrite(torch.ones(1 << 14), f"{folder}/tensor")
-            handle.wait()
 
-    with ThreadPoolExecutor(1) as pool:
-        transfers = pool.submit(transfer)
-        try:
-            for _ in range(30):
-                if os.fork() == 0:
-                    signal.alarm(60)
-                    os._exit(handle.get_block_size() != 4096 or not gc.isenabled())
-                assert os.wait()[1] == 0
-        finally:
-            is_done.set()
-        transfers.result()
+def forks_by_the_thousand(folder):
+    faulthandler.dump_traceback_later(3600, exit=True)
+    forks_meanwhile(folder, 20_000)
+
+
+def a_handler_saves_with_the_same_handle(folder):
+    handle, values, saves = new_handle(), torch.arange(float(1 << 18)), []
+    handle.sync_pwrite(values, f"{folder}/tensor")
+    signal.signal(
+        signal.SIGALRM, lambda *_: saves.append(handle.sync_pwrite(values, f"{folder}/saved"))
+    )
+    delays = random.Random(0)
+    for count in range(100):
+        signal.setitimer(signal.ITIMER_REAL, delays.uniform(1e-5, 5e-3))
+        while len(saves) <= count:
+            handle.sync_pread(values, f"{folder}/tensor")
+    assert saves == [1] * 100
+    assert torch.equal(torch.from_file(f"{folder}/saved", size=1 << 18), torch.arange(1 << 18))
+
+
+def the_collector_is_left_alone(folder):
+    handle, values = new_handle(), torch.ones(1 << 18)
+    with meanwhile(lambda: handle.sync_pwrite(values, f"{folder}/tensor")):
+        for turn in [gc.disable, gc.enable] * ROUNDS:
+            turn()
+            for _ in range(5):
+                time.sleep(1e-4)
+                assert gc.isenabled() == (turn is gc.enable)
+
+
+def ends_with_live_threads(folder):
+    """A handler that runs after the op's own can still wait for such a thread's calls."""
+    counts, kept = {}, tempfile.TemporaryFile()  # noqa: SIM115
+
+    def wait_for_more():
+        before = dict(counts)
+        if not soon(lambda: all(counts[work] > before[work] for work in before)):
+            os._exit(1)
+
+    def repeat(work):
+        while True:
+            work()
+            counts[work] = counts.get(work, 0) + 1
+
+    atexit.register(wait_for_more)
+    handle, op = new_handle(), op_builder.CPUAdamBuilder().load()
+    op.create_adam(9, *(settings := (0.01, 0.9, 0.99, 1e-8, 0.0)), True, False)
+    tensors = [torch.ones(256, 256).t() for _ in range(4)]
+    works = [
+        handle.get_block_size,
+        lambda: (handle.async_pwrite(tensors[0], kept.fileno()), handle.wait()),
+        lambda: op.adam_update(9, 1, *settings, True, *tensors),
+    ]
+    for work in works:
+        threading.Thread(target=repeat, args=[work], daemon=True).start()
+    assert soon(lambda: len(counts) == len(works))
 
 
 def ends_with_tensors_kept(folder):

@@ -17,7 +17,7 @@ from typing import Any, Callable
 
 import torch
 
-from ..loading import PATCHES_OFF, gpu, triton
+from ..loading import PATCHES_OFF, builders, gpu, triton
 from ..loading.installed import InstalledWheel
 from ..patches import torch_settings
 from ..spec.environment import package_folder
@@ -102,7 +102,7 @@ def run_triton(wheel: InstalledWheel) -> Iterator[Result]:
 
 def gpu_name() -> str | None:
     """Name the GPU that the checks run on. A child asks, so that this process can still fork."""
-    name, problem = isolated(lambda: torch.cuda.get_device_name())
+    name, problem = isolated(lambda: gpu.current(torch).name)
     return None if problem else name
 
 
@@ -157,7 +157,7 @@ def _check(wheel: InstalledWheel, op: Op, instruction_set: str) -> str:
     if op.gpu_arch:
         if not torch.cuda.is_available():
             raise CannotRunError("no GPU here")
-        device = gpu.Gpu(torch.cuda.get_device_name(), torch.cuda.get_device_capability())
+        device = gpu.current(torch)
         if not gpu.can_run(op.gpu_arch, device, wheel.manifest.target.cuda):
             raise CannotRunError(f"no code for {device}")
     if op.name not in _REFERENCES:
@@ -186,14 +186,20 @@ def _load_with_builders(wheel: InstalledWheel, ops: list[Op], accelerator: str) 
     importlib.import_module("deepspeed")
     for op in ops:
         instruction_set = wheel.best_instruction_set(op)
-        if accelerator in op.accelerators and instruction_set:
-            module, _, name = op.builder.rpartition(".")
-            getattr(importlib.import_module(f"deepspeed.ops.op_builder.{module}"), name)().load()
+        if accelerator in op.accelerators and instruction_set and not _needs_other_gpu(wheel, op):
+            builders.named(op.builder).load()
             versions = (one for one in wheel.manifest.ops if one.builder == op.builder)
             paths = ((wheel.root / one.files[instruction_set]).resolve() for one in versions)
             if _mapped_files().isdisjoint(map(str, paths)):
                 raise AssertionError(f"{op.builder} did not load the wheel's file")
     return "loaded"
+
+
+def _needs_other_gpu(wheel: InstalledWheel, op: Op) -> bool:
+    """Some ops exist only for some of the GPUs that their wheel is for."""
+    cuda = wheel.manifest.target.cuda
+    own = [one for one in gpu.candidates() if gpu.can_run(wheel.manifest.gpu_arch, one, cuda)]
+    return bool(op.gpu_arch and own and not all(gpu.can_run(op.gpu_arch, one, cuda) for one in own))
 
 
 def _openmp_runtimes() -> set[str]:

@@ -1,4 +1,7 @@
-"""Tells whether a job here would compile or hang. Imports neither torch nor DeepSpeed."""
+"""Tells whether a job here would compile or hang.
+
+It imports torch and DeepSpeed only where a fork has changed DeepSpeed's builders.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import patches
-from ..loading.installed import InstalledWheel
+from ..loading import mode
+from ..loading.choice import Choice, Wheels
 from ..resolver import installers
 from ..spec import environment
 from ..spec.names import BUILD_COMMAND, REPAIR_COMMAND
-from . import activation, compilation, config, foreign_ops, gpus, patches_off, shared_memory, wheel
+from . import (
+    activation,
+    compilation,
+    config,
+    foreign_ops,
+    gpus,
+    ops,
+    patches_off,
+    shared_memory,
+    wheel,
+)
 from .finding import Finding
 
 __all__ = ["Finding", "examine"]
@@ -35,28 +49,26 @@ def _has_index() -> bool:
     return bool(settings.indexes or settings.find_links)
 
 
-def _as_one(wheels: list[InstalledWheel]) -> InstalledWheel:
-    """Most findings ask only whether an op is prebuilt."""
-    ops = [op for one in wheels for op in one.manifest.ops]
-    return replace(wheels[0], manifest=replace(wheels[0].manifest, ops=ops))
-
-
 def _findings(settings: config.Config | None) -> Iterator[Finding]:
     here = environment.current()
     yield from activation.findings()
     yield from patches_off.findings()
     yield from activation.surroundings()
-    findings, serving = wheel.examine(here)
-    yield from findings
-    usable = _as_one(serving) if serving else None
-    for_triton = usable if patches.is_on("triton_helper") else None
-    if usable:
-        yield from shared_memory.findings(usable, here)
-    yield from foreign_ops.findings(usable, here)
+    yield from wheel.findings(here)
+    wheels = Wheels.installed_in(here)
+    is_usable = bool(wheels.fitting and here.torch and here.deepspeed)
+    answers = ops.ask(wheels) if is_usable else {}
+    if is_usable:
+        yield from ops.findings(wheels, answers)
+    choices = [answer for answer in answers.values() if isinstance(answer, Choice)]
+    served = {choice.op.name for choice in choices} if mode() != "off" else set()
+    for_triton = wheels.fitting[0] if is_usable and patches.is_on("triton_helper") else None
+    yield from shared_memory.findings(wheels, here)
+    yield from foreign_ops.findings(served, here)
     if settings is not None:
-        yield from config.findings(settings, usable, here)
+        yield from config.findings(settings, wheels, answers)
         yield from compilation.torch_compile(for_triton, settings, here)
-    yield from gpus.findings(usable, here)
+    yield from gpus.findings(choices, here)
     # Without its patch, what the wheel holds spares a job no compiling.
-    yield from compilation.locks(usable if patches.is_on("builders") else None, here)
+    yield from compilation.locks(served if patches.is_on("builders") else set(), here)
     yield from compilation.triton(for_triton, settings, here)

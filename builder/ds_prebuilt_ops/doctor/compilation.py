@@ -15,17 +15,17 @@ from ..loading.installed import InstalledWheel
 from ..spec import environment
 from ..spec.environment import Environment
 from ..spec.names import BUILD_COMMAND
-from .config import Config, job_accelerator
+from .config import Config
 from .finding import Finding
+from .ops import job_accelerator
 
 
-def locks(wheel: InstalledWheel | None, here: Environment) -> Iterator[Finding]:
+def locks(served: set[str], here: Environment) -> Iterator[Finding]:
     """torch waits for ever on a lock that a killed job left in its JIT cache."""
     found = sorted(_locks(here))
     if not found:
         yield Finding("locks", "ok", "none that torch's JIT would wait for")
         return
-    served = {op.name for op in wheel.manifest.ops} if wheel and mode() != "off" else set()
     unserved = [path for path in found if path.parent.name not in served]
     if not unserved:
         yield Finding(
@@ -34,7 +34,7 @@ def locks(wheel: InstalledWheel | None, here: Environment) -> Iterator[Finding]:
         return
     names = sorted({path.parent.name for path in unserved})
     # In strict mode DeepSpeed compiles nothing, but another project's extension still does.
-    is_spared = wheel and mode() == "strict" and all(map(_is_deepspeeds, names))
+    is_spared = served and mode() == "strict" and all(map(_is_deepspeeds, names))
     yield Finding(
         "locks",
         "note" if is_spared else "problem",
@@ -115,11 +115,8 @@ def torch_compile(
         problem = f"Muon {text}, and this node lacks {lacking}"
         yield Finding("compile", "problem", problem, f"install {lacking}")
     elif config.optimizer == "muon":
-        note = (
-            f"Muon will run eagerly, as this node lacks {lacking}. In bf16 its steps then differ "
-            "by a few percent from those of a node that compiles it"
-        )
-        yield Finding("compile", "note", note, f"export {loading.TORCH_COMPILE}=off")
+        note = f"Muon will run eagerly on all of a job's nodes, as this one lacks {lacking}"
+        yield Finding("compile", "note", note)
     if config.get("compile.deepcompile") and lacking and accelerator == "cpu":
         text = f"compile.deepcompile {text}, and this node lacks {lacking}"
         yield Finding("compile", "problem", text, f"install {lacking}")

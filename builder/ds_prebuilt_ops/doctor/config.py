@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
-from ..loading.installed import InstalledWheel
+from ..loading.choice import Choice, Wheels
 from ..spec import advice
-from ..spec.environment import Environment
 from ..spec.names import numbers
 from ..spec.project import repair_command
 from . import config_file, config_strays
 from .finding import Finding
+from .ops import Answer, job_accelerator
 
 # For each optimizer type: its op without offload, and with it.
 _OPTIMIZERS: dict[str, tuple[str | None, str | None]] = {
@@ -41,8 +40,9 @@ _ONLY_FOR_CUDA = {
     *("transformer_inference", "utils"),
 }
 _MUON_OFFLOADS_FROM = (0, 19, 6)
+_WRITER_WITHOUT_UTILS_FROM = (0, 20, 4)
 _LATEST = "999"
-"""Stands for the newest release, which needs every op that an earlier one does."""
+"""Stands for the newest release, for which every setting that ever called for an op does."""
 _OFFLOADS = ("zero_optimization.offload_optimizer", "zero_optimization.offload_param")
 _SWITCHES = {
     "zero_optimization.zero_quantized_weights": "quantizer",
@@ -121,9 +121,9 @@ def needed_ops(config: Config, deepspeed: str) -> dict[str, str]:
             needs[op] = f"zero_optimization.{name}.device"
     writer = config.get("checkpoint.writer")
     if isinstance(writer, dict) and str(writer.get("type", "fast")).lower() == "fast":
-        needs["gds" if config.get("aio.use_gds") else "async_io"] = needs["utils"] = (
-            "checkpoint.writer"
-        )
+        needs["gds" if config.get("aio.use_gds") else "async_io"] = "checkpoint.writer"
+        if numbers(deepspeed) < _WRITER_WITHOUT_UTILS_FROM:
+            needs["utils"] = "checkpoint.writer"
     disk = needs.get("async_io") or needs.get("gds")
     if disk and numbers(deepspeed) >= (0, 19, 5):
         needs["pin_memory"] = disk
@@ -149,38 +149,26 @@ def _optimizer(config: Config, deepspeed: str) -> Iterator[tuple[str, str]]:
     yield op, f"optimizer.type {kind} with offload" if offloads else f"optimizer.type {kind}"
 
 
-def job_accelerator(here: Environment) -> str:
-    """By torch's flavour, not by this node: an image is checked where there is no GPU."""
-    on_cuda = here.torch is not None and not here.torch.flavour.is_cpu
-    return os.environ.get("DS_ACCELERATOR") or ("cuda" if on_cuda else "cpu")
-
-
-def findings(config: Config, wheel: InstalledWheel | None, here: Environment) -> Iterator[Finding]:
-    accelerator = job_accelerator(here)
-    needs = needed_ops(config, here.deepspeed.version if here.deepspeed else "0")
+def findings(config: Config, wheels: Wheels, answers: dict[str, Answer]) -> Iterator[Finding]:
+    accelerator, deepspeed = job_accelerator(wheels.here), wheels.here.deepspeed
+    needs = needed_ops(config, deepspeed.version if deepspeed else "0")
     if not needs:
         unseen = "" if config.optimizer else ", unless your script makes a DeepSpeed optimizer"
         yield Finding("config", "ok", f"needs no compiled op{unseen}")
     for name, setting in needs.items():
-        ops = wheel.manifest.ops if wheel else []
-        op = next((op for op in ops if op.name == name and accelerator in op.accelerators), None)
-        text = f"needs {name}, for {setting}"
+        answer, text = answers.get(name), f"needs {name}, for {setting}"
         if accelerator == "cpu" and name in _ONLY_FOR_CUDA:
             fix = f"take {setting} out of the config, or use a torch for CUDA"
             yield Finding("config", "problem", f"{text}: DeepSpeed has it only for CUDA", fix)
-        elif wheel is None:
-            yield Finding("config", "problem", f"{text}: no usable wheel", repair_command())
-        elif op is None:
-            why = wheel.manifest.omitted.get(name, f"the wheel lacks it for {accelerator}")
+        elif isinstance(answer, Choice):
+            yield Finding("config", "ok", f"{text}: prebuilt")
+        elif answer:
+            yield Finding("config", "problem", f"{text}: {answer.brief}", answer.fix)
+        elif wheels.fitting:
+            manifest = wheels.fitting[0].manifest
+            why = manifest.omitted.get(name, f"the wheel lacks it for {accelerator}")
             yield Finding(
-                "config", "problem", f"{text}: {why}", advice.for_more(wheel.manifest, "ops", name)
-            )
-        elif wheel.best_instruction_set(op) is None:
-            yield Finding(
-                "config",
-                "problem",
-                f"{text}: this CPU cannot run it",
-                "use a node with a newer CPU",
+                "config", "problem", f"{text}: {why}", advice.for_more(manifest, "ops", name)
             )
         else:
-            yield Finding("config", "ok", f"{text}: prebuilt")
+            yield Finding("config", "problem", f"{text}: no usable wheel", repair_command())

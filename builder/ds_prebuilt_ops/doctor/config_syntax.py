@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
-import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -43,16 +40,20 @@ def _text(path: Path) -> str:
 
 
 def _load(path: Path, text: str) -> Any:
-    is_yaml = path.suffix.lower() in (".yaml", ".yml")
-    if is_yaml and importlib.util.find_spec("yaml"):
-        yaml = importlib.import_module("yaml")
+    if path.suffix.lower() in (".yaml", ".yml"):
+        yaml = _parser("yaml", "PyYAML", path)
         _check_expansion(path, text, yaml)
         return yaml.safe_load(text)
-    if is_yaml and not re.search(r"(?m)^\{", text):
-        raise UsageError(f"Reading {path} needs PyYAML. Install it: pip install pyyaml")
-    # DeepSpeed reads its config with hjson, which also allows comments and trailing commas.
-    parser = importlib.import_module("hjson") if importlib.util.find_spec("hjson") else json
-    return parser.loads(text)
+    # DeepSpeed depends on it, and reads its config with it.
+    return _parser("hjson", "hjson", path).loads(text)
+
+
+def _parser(module: str, project: str, path: Path) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        fix = f"Install it: pip install {project.lower()}"
+        raise UsageError(f"Reading {path} needs {project}. {fix}") from None
 
 
 def _check_expansion(path: Path, text: str, yaml: Any) -> None:

@@ -5,14 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from ..loading import mode
-from ..loading.installed import InstalledWheel
 from ..spec.environment import Environment, text_of
 from ..spec.names import numbers
 from .finding import Finding
 
 
-def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Finding]:
+def findings(served: set[str], here: Environment) -> Iterator[Finding]:
     torch, deepspeed = here.torch, here.deepspeed
     if not (torch and deepspeed and deepspeed.folder):
         return
@@ -24,7 +22,6 @@ def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Findin
     is_same_cuda = cuda in ("0.0", torch.cuda)
     if not ops or (numbers(wanted) == numbers(torch.version)[:2] and is_same_cuda):
         return
-    served = {op.name for op in wheel.manifest.ops} if wheel and mode() != "off" else set()
     failing = [name for name in ops if name not in served]
     text = (
         f"this DeepSpeed has ops of its own, compiled for torch {wanted}"

@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterator
 
 from ..loading import gpu
-from ..loading.installed import InstalledWheel
+from ..loading.choice import Choice
 from ..spec import advice
 from ..spec.environment import Environment, torch_architectures
 from .finding import Finding
 
 
-def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Finding]:
+def findings(choices: list[Choice], here: Environment) -> Iterator[Finding]:
+    """An op that is refused has a finding already. These are about the others, and torch."""
     torch = here.torch
     if torch is None or torch.folder is None or not torch.flavour.is_cuda:
         return
@@ -24,34 +25,34 @@ def findings(wheel: InstalledWheel | None, here: Environment) -> Iterator[Findin
             "gpu", "note", f"none is visible {where}; run doctor on a GPU node to check its code"
         )
         return
-    code: dict[str, list[str]] = {}
-    for op in wheel.manifest.ops if wheel else []:
-        if op.gpu_arch:  # An op may have a build for each generation.
-            code.setdefault(op.name, []).extend(op.gpu_arch)
+    first = next(iter(devices.values()))
+    if not first.has_driver_for(torch.cuda):
+        text = (
+            f"torch is for CUDA {torch.cuda}, and this node's driver only for CUDA {first.driver}"
+        )
+        yield Finding("gpu", "problem", text, "update the driver, or install a torch for its CUDA")
+        return
+    with_code = [choice for choice in choices if choice.op.gpu_arch]
     torchs = torch_architectures(torch.folder)
     for device in devices.values():
-        fix = advice.for_more(wheel.manifest, "gpu_arch", device.arch) if wheel else ""
-        problems = [
-            *_lacking(device, torch.cuda, code, fix),
-            *_lacking(
-                device,
-                torch.cuda,
-                {"torch": torchs} if torchs else {},
-                f"install a torch built for {device.arch}",
-            ),
-        ]
-        names = [name for name, has in (("the ops", code), ("torch", torchs)) if has]
-        checked = " and ".join(names) or "nothing to check"
-        yield from problems or [Finding("gpu", "ok", f"{device} has machine code: {checked}")]
+        lacking: dict[tuple[str, str], list[str]] = {}
+        for choice in with_code:
+            manifest = choice.wheel.manifest
+            if what := _instead_of_machine_code(choice.op.gpu_arch, device, manifest.target.cuda):
+                fix = advice.for_more(manifest, "gpu_arch", device.arch)
+                lacking.setdefault((what, fix), []).append(choice.op.name)
+        if torchs and (what := _instead_of_machine_code(torchs, device, torch.cuda)):
+            lacking[what, f"install a torch built for {device.arch}"] = ["torch"]
+        for (what, fix), names in lacking.items():
+            yield Finding("gpu", "problem", f"{device} gets {what} from {', '.join(names)}", fix)
+        names = [name for name, has in (("the ops", with_code), ("torch", torchs)) if has]
+        if names and not lacking:
+            yield Finding("gpu", "ok", f"{device} has machine code: {' and '.join(names)}")
 
 
-def _lacking(device: gpu.Gpu, cuda: str, code: dict[str, list[str]], fix: str) -> Iterator[Finding]:
-    groups: dict[str, list[str]] = {}
-    for name, architectures in code.items():
-        if not gpu.has_machine_code(architectures, device, cuda):
-            runs = gpu.can_run(architectures, device, cuda)
-            groups.setdefault(
-                "only PTX, which the driver compiles" if runs else "no code", []
-            ).append(name)
-    for what, names in groups.items():
-        yield Finding("gpu", "problem", f"{device} gets {what} from {', '.join(names)}", fix)
+def _instead_of_machine_code(gpu_arch: list[str], device: gpu.Gpu, cuda: str) -> str:
+    if gpu.has_machine_code(gpu_arch, device, cuda):
+        return ""
+    return (
+        "only PTX, which the driver compiles" if gpu.can_run(gpu_arch, device, cuda) else "no code"
+    )

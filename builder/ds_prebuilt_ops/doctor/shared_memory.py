@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..loading import gpu
-from ..loading.installed import InstalledWheel
+from ..loading.choice import Wheels
 from ..spec.environment import Environment
-from .config import job_accelerator
 from .finding import Finding
+from .ops import job_accelerator
 
 _FOLDER = Path("/dev/shm")
 _MIB_PER_RANK = 66
 
 
-def findings(wheel: InstalledWheel, here: Environment) -> Iterator[Finding]:
+def findings(wheels: Wheels, here: Environment) -> Iterator[Finding]:
     is_cpu_job = job_accelerator(here) == "cpu"
-    has_op = any(op.name == "deepspeed_shm_comm" for op in wheel.manifest.ops)
+    has_op = any(op.name == "deepspeed_shm_comm" for op in wheels.ops())
     if not has_op or (not is_cpu_job and gpu.candidates()):
         return
     free = shutil.disk_usage(_FOLDER).free >> 20 if _FOLDER.is_dir() else 0

@@ -6,6 +6,17 @@ MODES = ("strict", "fallback", "off")
 PATCHES_OFF = "DS_PREBUILT_OPS_PATCHES_OFF"
 TORCH_COMPILE = "DS_PREBUILT_OPS_TORCH_COMPILE"
 
+_said: set[str] = set()
+
+
+def say_once(text: str, *, on_each_rank: bool = False) -> None:
+    """Warn once on each node."""
+    if text not in _said and (on_each_rank or os.environ.get("LOCAL_RANK", "0") == "0"):
+        import logging
+
+        _said.add(text)
+        logging.getLogger("ds_prebuilt_ops").warning("ds-prebuilt-ops: %s", text)
+
 
 def mode() -> str:
     """Read ``DS_PREBUILT_OPS``, which says what happens to an op that the wheel lacks."""

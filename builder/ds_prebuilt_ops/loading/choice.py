@@ -1,104 +1,202 @@
-"""Which of the installed wheels serves each op: the exact one where it can, else the portable."""
+"""Which installed wheel serves an op on this node. Jobs, doctor and selftest all ask here."""
 
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
-from pathlib import Path
-from typing import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from ..spec.environment import DeepSpeed
+from ..errors import PrebuiltOpsError, RefusedError
+from ..spec import faults
+from ..spec.environment import Environment
 from ..spec.manifest import Op
-from . import mode, sources
+from ..spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE
+from . import builders, installed, mode, sources
 from .installed import InstalledWheel
 
 _CALL_PIN_MEMORY = {"async_io", "gds"}
 """They pass C++ tensors to pin_memory's library, so all three must come from one build."""
-_FAMILY = {*_CALL_PIN_MEMORY, "pin_memory"}
+FAMILY = {*_CALL_PIN_MEMORY, "pin_memory"}
 
 
-def share_out(
-    exact: InstalledWheel | None, portable: InstalledWheel | None, deepspeed: DeepSpeed | None
-) -> list[InstalledWheel]:
-    """Return the wheels, the exact one first, each with only the ops that it serves."""
-    if portable is None:
-        return [exact] if exact else []
-    sha256 = functools.cache(sources.sha256_of)  # An op's versions have the same paths.
+@dataclass(frozen=True)
+class Choice:
+    wheel: InstalledWheel
+    op: Op
+    instruction_set: str
 
-    def is_unchanged(wheel: InstalledWheel, op: Op) -> bool:
-        return not sources.changed_file(op, wheel.manifest.target, deepspeed, sha256)
-
-    offered = only(portable, functools.partial(is_unchanged, portable))
-    if "pin_memory" in _names(offered) and _may_have_its_own_callers(deepspeed):
-        offered = only(offered, lambda op: op.name not in _FAMILY)
-    if exact is None:
-        return [offered]
-    builders = {op.builder for op in offered.manifest.ops}
-    # An op that neither can serve stays with the exact wheel, which then says why.
-    still_fits = functools.partial(is_unchanged, exact)
-    exact = only(exact, lambda op: op.builder not in builders or still_fits(op))
-    exact = _without_ops_for_other_gpus(exact, offered)
-    if _names(exact) & _CALL_PIN_MEMORY:
-        offered = only(offered, lambda op: op.name not in _FAMILY)
-    elif _names(offered) & _CALL_PIN_MEMORY:
-        exact = only(exact, lambda op: op.name != "pin_memory")
-    taken = {op.builder for op in exact.manifest.ops}
-    return [exact, only(offered, lambda op: op.builder not in taken)]
+    @property
+    def fault(self) -> str:
+        return faults.of(self.wheel.manifest, self.op.name)
 
 
-def _without_ops_for_other_gpus(exact: InstalledWheel, portable: InstalledWheel) -> InstalledWheel:
-    """Leave an op to the portable wheel if that has code for more of the GPUs here."""
-    others = {op.builder: op.gpu_arch for op in portable.manifest.ops if op.gpu_arch}
-    if not any(op.gpu_arch and op.builder in others for op in exact.manifest.ops):
-        return exact
-    from . import gpu  # Only here, as every job pays for what this module imports.
+class Wheels:
+    """Its methods import what few jobs need, as every job pays for this module's own imports."""
 
-    gpus = gpu.candidates()
+    def __init__(
+        self,
+        fitting: Sequence[InstalledWheel],
+        here: Environment,
+        misfits: Sequence[PrebuiltOpsError] = (),
+    ) -> None:
+        self.fitting = fitting
+        """The exact wheel comes first."""
+        self.here = here
+        self.misfits = misfits
+        """Why any other wheel that is installed is of no use."""
+        self._sha256 = functools.cache(sources.sha256_of)  # An op's versions have the same paths.
 
-    def reached(wheel: InstalledWheel, gpu_arch: list[str]) -> set[gpu.Gpu]:
-        return {one for one in gpus if gpu.can_run(gpu_arch, one, wheel.manifest.target.cuda)}
+    @classmethod
+    def installed_in(cls, here: Environment) -> Wheels:
+        fitting, misfits = [], []
+        for package in (BINARY_PACKAGE, PORTABLE_PACKAGE):
+            try:
+                wheel = installed.find_in(package)
+                if wheel and (found := sources.wheel_differences(wheel.manifest, here)):
+                    from . import refusals
 
-    def reaches_fewer(op: Op) -> bool:
-        return reached(exact, op.gpu_arch) < reached(portable, others.get(op.builder, []))
+                    raise refusals.misfit(wheel.manifest, found)
+                fitting += [wheel] if wheel else []
+            except PrebuiltOpsError as error:
+                misfits.append(error)
+        return cls(fitting, here, misfits)
 
-    return only(exact, lambda op: not (op.gpu_arch and reaches_fewer(op)))
+    def require_one(self) -> None:
+        if not self.fitting:
+            from . import refusals
 
+            raise self.misfits[0] if self.misfits else refusals.no_wheel()
 
-def with_a_builder(wheel: InstalledWheel, deepspeed: DeepSpeed | None) -> InstalledWheel:
-    """Leave out the portable ops that no builder of this DeepSpeed will ask for.
+    def ops(self) -> list[Op]:
+        """Return one version of each op that this DeepSpeed has a builder for."""
+        found = {op.builder: op for wheel in self.fitting for op in self._known_ops(wheel)}
+        return list(found.values())
 
-    A release may move a builder and keep the op's sources, as 0.19.8 does with cpu_adam's.
-    """
-    if not (wheel.manifest.target.is_portable and deepspeed and deepspeed.folder):
-        return wheel
-    builders = deepspeed.folder / "ops/op_builder"
-    return only(
-        wheel, lambda op: builders.joinpath(*op.builder.split(".")[:-1]).with_suffix(".py").exists()
-    )
+    def served_ops(self) -> list[Op]:
+        """Return those that DeepSpeed may count as installed, whatever the node."""
+        return [
+            op
+            for wheel in self.fitting
+            # An exact wheel's sources are read only for the ops that a job loads.
+            for op in (
+                self.versions_in(wheel) if wheel.manifest.target.is_portable else wheel.manifest.ops
+            )
+        ]
 
+    def choose(self, name: str, builder: str, stock: object = None) -> Choice:
+        """``stock`` is the builder itself. Without it, DeepSpeed is imported if that is needed."""
+        self.require_one()
+        reasons = []
+        for wheel in self._best_first(name, builder):
+            try:
+                return self._choose_in(wheel, name, builder, stock)
+            except RefusedError as reason:
+                reasons.append(reason)
+        from . import refusals
 
-def nearest_change(portable: InstalledWheel, builder: str, deepspeed: DeepSpeed) -> Path | None:
-    """Return a file in which an op differs from the wheel's most similar version of it."""
-    folder, sha256 = deepspeed.folder, functools.cache(sources.sha256_of)
-    versions = [op for op in portable.manifest.ops if op.builder == builder]
-    if not (folder and versions):
-        return None
-    nearest = min(
-        versions, key=lambda op: sum(sha256(folder / n) != one for n, one in op.sources.items())
-    )
-    return sources.changed_file(nearest, portable.manifest.target, deepspeed)
+        raise refusals.together(reasons, self.misfits)
 
+    def versions_in(self, wheel: InstalledWheel) -> list[Op]:
+        """Return those of a wheel's ops that it may serve to this DeepSpeed, on some node."""
+        known = (op for op in self._known_ops(wheel) if self._may_serve(wheel, op.name))
+        return [
+            op
+            for one in dict.fromkeys(op.builder for op in known)
+            for op in self._unchanged(wheel, one)
+        ]
 
-def _may_have_its_own_callers(deepspeed: DeepSpeed | None) -> bool:
-    """Whether DeepSpeed may compile gds against torch's own types, or did at its install."""
-    folder = deepspeed and deepspeed.folder
-    return mode() == "fallback" or bool(folder and any(folder.glob("ops/gds/*.so")))
+    def shares(self) -> list[InstalledWheel]:
+        """Return each wheel with the ops that a job takes from it, on a node that runs them."""
+        shares: list[list[Op]] = [[] for _ in self.fitting]
+        for op in self.ops():
+            for wheel in self._best_first(op.name, op.builder):
+                versions = self._unchanged(wheel, op.builder)
+                if versions and self._may_serve(wheel, op.name):
+                    shares[self.fitting.index(wheel)] += versions
+                    break
+        return [
+            replace(wheel, manifest=replace(wheel.manifest, ops=ops))
+            for wheel, ops in zip(self.fitting, shares)
+        ]
 
+    def _choose_in(self, wheel: InstalledWheel, name: str, builder: str, stock: object) -> Choice:
+        manifest, versions = wheel.manifest, self._unchanged(wheel, builder)
+        if not (versions and self._may_serve(wheel, name)):
+            raise self._why_not_in(wheel, name, builder)
+        versions = builders.as_asked_for(manifest, versions, self.here.deepspeed, stock)
+        op = versions[0]
+        if op.gpu_arch or op.cpu_jobs_only:
+            from . import device_code
 
-def only(wheel: InstalledWheel, keeps: Callable[[Op], bool]) -> InstalledWheel:
-    ops = list(filter(keeps, wheel.manifest.ops))
-    return replace(wheel, manifest=replace(wheel.manifest, ops=ops))
+            op = device_code.for_this_node(manifest, versions, self.here.torch)
+        instruction_set = wheel.best_instruction_set(op)
+        if instruction_set is None:
+            from . import refusals
 
+            raise refusals.older_cpu(op, wheel.runnable[-1])
+        wheel.check(op, instruction_set)
+        return Choice(wheel, op, instruction_set)
 
-def _names(wheel: InstalledWheel) -> set[str]:
-    return {op.name for op in wheel.manifest.ops}
+    def _why_not_in(self, wheel: InstalledWheel, name: str, builder: str) -> RefusedError:
+        from . import refusals
+
+        if self._unchanged(wheel, builder):
+            return refusals.other_build(self._family_wheel is not None)
+        versions = [op for op in wheel.manifest.ops if op.builder == builder]
+        if path := sources.nearest_change(versions, wheel.manifest.target, self.here.deepspeed):
+            return refusals.changed(name, path)
+        return refusals.lacking(wheel.manifest, name, builder)
+
+    def _best_first(self, name: str, builder: str) -> list[InstalledWheel]:
+        """A sound op beats a faulty one. Then the code for this node's GPUs decides."""
+
+        def rank(wheel: InstalledWheel) -> tuple[object, ...]:
+            manifest = wheel.manifest
+            code = [arch for op in manifest.ops if op.builder == builder for arch in op.gpu_arch]
+            reach = (0, 0)
+            if code:
+                from . import device_code
+
+                reach = device_code.reach(code, manifest.target.cuda)
+            return not faults.of(manifest, name), reach
+
+        if len(self.fitting) == 1:
+            return list(self.fitting)
+        return sorted(self.fitting, key=rank, reverse=True)
+
+    def _unchanged(self, wheel: InstalledWheel, builder: str) -> list[Op]:
+        """Return the versions of an op that were compiled from this DeepSpeed's files."""
+        target, deepspeed = wheel.manifest.target, self.here.deepspeed
+        versions = (op for op in wheel.manifest.ops if op.builder == builder)
+        return [
+            op for op in versions if not sources.changed_file(op, target, deepspeed, self._sha256)
+        ]
+
+    def _known_ops(self, wheel: InstalledWheel) -> list[Op]:
+        """A release may move a builder and keep the op's sources, as 0.19.8 does for cpu_adam."""
+        folder = self.here.deepspeed and self.here.deepspeed.folder
+        if not (folder and wheel.manifest.target.is_portable):
+            return wheel.manifest.ops
+        ops = {op.builder: op for op in wheel.manifest.ops}.values()
+        paths = (folder.joinpath("ops/op_builder", *op.builder.split(".")[:-1]) for op in ops)
+        return [op for op, path in zip(ops, paths) if path.with_suffix(".py").exists()]
+
+    def _may_serve(self, wheel: InstalledWheel, name: str) -> bool:
+        if name not in FAMILY or not any(self._has(one, {"pin_memory"}) for one in self.fitting):
+            return True
+        return self._may_serve_family(wheel) and self._family_wheel in (None, wheel)
+
+    @functools.cached_property
+    def _family_wheel(self) -> InstalledWheel | None:
+        allowed = filter(self._may_serve_family, self.fitting)
+        return next((wheel for wheel in allowed if self._has(wheel, _CALL_PIN_MEMORY)), None)
+
+    def _may_serve_family(self, wheel: InstalledWheel) -> bool:
+        """DeepSpeed may compile gds against torch's own types, or have done so at its install."""
+        folder = self.here.deepspeed and self.here.deepspeed.folder
+        has_own = mode() == "fallback" or bool(folder and any(folder.glob("ops/gds/*.so")))
+        return not (wheel.manifest.target.is_portable and has_own)
+
+    def _has(self, wheel: InstalledWheel, names: set[str]) -> bool:
+        named = {op.builder for op in wheel.manifest.ops if op.name in names}
+        return any(self._unchanged(wheel, builder) for builder in named)

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from ..spec.names import numbers
 
@@ -23,10 +24,16 @@ class Gpu:
     name: str
     capability: tuple[int, int]
     uuid: str = ""
+    driver: str = ""
+    """The newest CUDA that its driver is for, if that is known."""
 
     @property
     def arch(self) -> str:
         return "{}.{}".format(*self.capability)
+
+    def has_driver_for(self, cuda: str) -> bool:
+        """Machine code runs on any driver for its major version of CUDA."""
+        return not self.driver or numbers(self.driver)[:1] >= numbers(cuda)[:1]
 
     def __str__(self) -> str:
         return f"{self.name} (compute capability {self.arch})"
@@ -37,11 +44,15 @@ def has_machine_code(gpu_arch: Iterable[str], gpu: Gpu, cuda: str = "") -> bool:
     return any(_runs(arch, gpu.capability, cuda) for arch in gpu_arch)
 
 
+def has_ptx(gpu_arch: Iterable[str], gpu: Gpu) -> bool:
+    return any(_reaches(arch, gpu.capability) for arch in gpu_arch if arch.endswith("+PTX"))
+
+
 def can_run(gpu_arch: list[str], gpu: Gpu, cuda: str = "") -> bool:
-    """Whether there is machine code for the GPU, or PTX that the driver can compile for it."""
-    ptx = (arch for arch in gpu_arch if arch.endswith("+PTX"))
-    reached = any(_reaches(arch, gpu.capability) for arch in ptx)
-    return reached or has_machine_code(gpu_arch, gpu, cuda)
+    """Whether there is machine code for the GPU, or PTX that its driver can compile."""
+    if has_machine_code(gpu_arch, gpu, cuda):
+        return gpu.has_driver_for(cuda)
+    return has_ptx(gpu_arch, gpu) and (not gpu.driver or numbers(gpu.driver) >= numbers(cuda))
 
 
 def _runs(arch: str, device: tuple[int, ...], cuda: str) -> bool:
@@ -69,10 +80,29 @@ def candidates() -> list[Gpu]:
     torch = sys.modules.get("torch")
     if torch is not None and torch.cuda.is_initialized():
         try:
-            return [Gpu(torch.cuda.get_device_name(), torch.cuda.get_device_capability())]
+            return [current(torch)]
         except RuntimeError:  # A forked child cannot use its parent's context.
             return []
     return _visible(_ask_nvml())
+
+
+def current(torch: Any) -> Gpu:
+    """Return the one that torch is on. This initialises CUDA."""
+    try:
+        name = torch.cuda.get_device_name()
+    except UnicodeDecodeError as error:  # Some of WSL2's drivers give no text.
+        name = error.object.decode(errors="replace")
+    return Gpu(name, torch.cuda.get_device_capability(), driver=_driver())
+
+
+def _driver() -> str:
+    """The library itself is asked: in a container it may be newer than the kernel's module."""
+    version = ctypes.c_int()  # 12080 stands for 12.8.
+    try:
+        failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except (OSError, AttributeError):
+        return ""
+    return "" if failed else f"{version.value // 1000}.{version.value % 1000 // 10}"
 
 
 def may_be_present() -> bool:
@@ -158,5 +188,6 @@ def _list_devices(nvml: ctypes.CDLL) -> list[Gpu]:
             or nvml.nvmlDeviceGetUUID(device, uuid, len(uuid))
         ):
             return []  # The process might get this one, so no list would be complete.
-        gpus.append(Gpu(name.value.decode(), (major.value, minor.value), uuid.value.decode()))
+        text, tag = (found.value.decode(errors="replace") for found in (name, uuid))
+        gpus.append(Gpu(text, (major.value, minor.value), tag, _driver()))
     return gpus

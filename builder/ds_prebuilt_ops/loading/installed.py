@@ -6,24 +6,24 @@ import ctypes
 import importlib.machinery
 import importlib.util
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 
 from ..errors import OpUnavailableError
 from ..spec.manifest import Manifest, Op
-from ..spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE
 from .sources import sha256_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class InstalledWheel:
     """Its files, and which of them this CPU can run."""
 
     root: Path
     """The folder that the manifest's paths start from."""
     manifest: Manifest
+    _intact: set[str] = field(default_factory=set)
 
     @cached_property
     def probe(self) -> ctypes.CDLL:
@@ -47,12 +47,20 @@ class InstalledWheel:
     def damaged_files(self) -> list[str]:
         return [name for name in self.manifest.hashes if not self._is_intact(name)]
 
+    def check(self, op: Op, instruction_set: str) -> None:
+        """Raise if any file is damaged that loading this op would read."""
+        imported = (".py", *importlib.machinery.EXTENSION_SUFFIXES[:2])  # By this Python.
+        shared = [name for name in self.manifest.hashes if name.endswith(imported)]
+        for name in (*shared, *op.libraries, op.files[instruction_set]):
+            self._checked(name)
+
     def open(self, op: Op, instruction_set: str) -> ModuleType:
         """Import one file of an op. torch must be imported already: it supplies the libraries."""
+        self.check(op, instruction_set)
         if self.manifest.target.is_portable:
-            self._prepare_portable()
-        for name in op.libraries:
-            self._checked(name)
+            from . import openmp
+
+            openmp.expose()
         return self.import_file(op.module, op.files[instruction_set])
 
     def import_file(self, module_name: str, name: str) -> ModuleType:
@@ -70,14 +78,6 @@ class InstalledWheel:
             raise _damaged(error) from error
         return module
 
-    def _prepare_portable(self) -> None:
-        from . import openmp
-
-        for name in self.manifest.shared:
-            if name.endswith(tuple(importlib.machinery.EXTENSION_SUFFIXES[:2])):  # This Python's.
-                self._checked(name)
-        openmp.expose()
-
     def _checked(self, name: str) -> Path:
         """A cut file would end the process with SIGBUS, and a flipped bit would go unnoticed."""
         if not self._is_intact(name):
@@ -86,21 +86,11 @@ class InstalledWheel:
 
     def _is_intact(self, name: str) -> bool:
         hashes = self.manifest.hashes
-        return name not in hashes or sha256_of(self.root / name) == hashes[name]
-
-
-def find() -> InstalledWheel:
-    """Return the exact wheel."""
-    wheel = find_in(BINARY_PACKAGE)
-    if wheel is None:
-        from . import refusals
-
-        raise refusals.no_wheel()
-    return wheel
-
-
-def find_portable() -> InstalledWheel | None:
-    return find_in(PORTABLE_PACKAGE)
+        if name in hashes and name not in self._intact:
+            if sha256_of(self.root / name) != hashes[name]:
+                return False
+            self._intact.add(name)
+        return True
 
 
 def find_in(package: str) -> InstalledWheel | None:

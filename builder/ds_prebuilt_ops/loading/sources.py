@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 from dataclasses import replace
@@ -53,13 +54,15 @@ def changed_file(
     return None
 
 
-def refused_ops(manifest: Manifest, deepspeed: DeepSpeed | None) -> dict[Path, list[str]]:
-    """Name the ops that will not load, by the file that is the reason."""
-    refused: dict[Path, list[str]] = {}
-    for op in manifest.ops:
-        if changed := changed_file(op, manifest.target, deepspeed):
-            refused.setdefault(changed, []).append(op.name)
-    return refused
+def nearest_change(versions: list[Op], target: Target, deepspeed: DeepSpeed | None) -> Path | None:
+    """Return a file in which an op differs from a wheel's most similar version of it."""
+    folder, sha256 = deepspeed and deepspeed.folder, functools.cache(sha256_of)
+    if not (folder and versions):
+        return None
+    nearest = min(
+        versions, key=lambda op: sum(sha256(folder / n) != one for n, one in op.sources.items())
+    )
+    return changed_file(nearest, target, deepspeed)
 
 
 def _namesakes(op: Op) -> list[str]:

@@ -30,7 +30,7 @@ PATCHES = {
     ],
     "installed_ops": ["deepspeed.git_version_info"],
     "launcher": ["deepspeed.launcher.multinode_runner"],
-    "torch_compile": ["deepspeed.runtime.compiler", "deepspeed.utils.torch"],
+    "torch_compile": ["deepspeed.comm.comm", "deepspeed.runtime.compiler", "deepspeed.utils.torch"],
     "torch_settings": ["deepspeed"],
     "torchscript": [
         "deepspeed.moe.sharded_moe",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -12,8 +11,8 @@ from types import ModuleType
 from typing import Any, Callable
 
 from ..errors import OpUnavailableError, PrebuiltOpsError, UsageError
-from ..loading import MODES, mode
-from ..loading.load import choose, op_for
+from ..loading import MODES, mode, say_once
+from ..loading.load import LOCK, wheels
 from ..loading.load import load as load_prebuilt
 from .installed_ops import CLAIMED, is_native
 
@@ -21,8 +20,9 @@ _BUILDER_PACKAGES = ("deepspeed.ops.op_builder.", "op_builder.")
 
 _PROBE_EVERY_OP = ("deepspeed.git_version_info", "deepspeed.ops")
 """The modules that fill DeepSpeed's table of compatible ops."""
-
-_warned: set[str] = set()
+_REPORT = "deepspeed.env_report"
+_IS_ASKED = "is_asked_for_its_flags"
+"""As in spec/builder_flags.py, which few jobs import."""
 
 
 @contextlib.contextmanager
@@ -65,7 +65,7 @@ def _patch_builders(base: Any) -> None:
 def _serve(builder: Any, *, quietly: bool = False) -> ModuleType | None:
     """Return the prebuilt op, or None to leave the builder to DeepSpeed."""
     builder_name = _builder_name(builder)
-    if builder_name is None or mode() == "off":
+    if builder_name is None or mode() == "off" or _IS_ASKED in vars(builder):
         return None
     if mode() not in MODES:
         raise UsageError(f"DS_PREBUILT_OPS is {mode()!r}. Set it to one of: {', '.join(MODES)}.")
@@ -79,43 +79,51 @@ def _serve(builder: Any, *, quietly: bool = False) -> ModuleType | None:
                 f"ds-prebuilt-ops cannot load {builder.name}. {error}\n"
                 "To let DeepSpeed compile it instead, set DS_PREBUILT_OPS=fallback."
             ) from None
-        if builder.name not in _warned:
-            _warned.add(builder.name)
-            logging.getLogger("ds_prebuilt_ops").warning(
-                "ds-prebuilt-ops: DeepSpeed will compile %s. %s", builder.name, error
-            )
+        say_once(f"DeepSpeed will compile {builder.name}. {error}", on_each_rank=True)
         return None
 
 
 def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool | _Deferred:
-    """Answer from the manifest. DeepSpeed's own probes run the C compiler and nvcc."""
-    if mode() != "off":
-        why_not = _why_not(builder)
-        if why_not is None:
-            return True
-        builder.error_log = why_not
-        if mode() != "fallback":
-            return is_native(builder.name)
-    probe = functools.partial(type(builder).is_compatible, builder, *args, **kwargs)
+    """Answer as ``load`` would. DeepSpeed's own probes run the C compiler and nvcc."""
     caller: Any = sys._getframe(1)
     if caller.f_code.co_name == "probe_is_compatible":  # Some releases ask through this.
         caller = caller.f_back
-    if mode() == "fallback" and caller.f_globals.get("__name__") in _PROBE_EVERY_OP:
-        return _Deferred(probe)
-    answer: bool = probe()
-    return answer
+    asker = caller.f_globals.get("__name__")
+
+    def answer() -> bool:
+        if mode() != "off":
+            why_not = _why_not(builder)
+            if why_not is None or is_native(builder.name):
+                return True
+            builder.error_log = str(why_not)
+            if mode() != "fallback":
+                _tell(builder.name, why_not, asker)
+                return False
+        return bool(type(builder).is_compatible(builder, *args, **kwargs))
+
+    return _Deferred(answer) if asker in _PROBE_EVERY_OP and mode() != "off" else answer()
 
 
-def _why_not(builder: Any) -> str | None:
-    """Each import asks this of every op, so the advice is left to ``load``."""
-    name = _builder_name(builder) or ""
+def _why_not(builder: Any) -> PrebuiltOpsError | None:
     try:
-        if op_for(name) is None:
-            return f"The installed wheel of ds-prebuilt-ops lacks {builder.name}."
-        choose(builder.name, name)
+        with LOCK:
+            wheels().choose(builder.name, _builder_name(builder) or "", builder)
     except PrebuiltOpsError as error:
-        return str(error)
+        return error
     return None
+
+
+def _tell(name: str, why_not: PrebuiltOpsError, asker: str) -> None:
+    """After a no, DeepSpeed goes on without the op, or blames something else."""
+    topic = getattr(why_not, "topic", "")
+    is_in_its_report = asker == _REPORT and topic == "lacking"
+    if name != "deepspeed_not_implemented" and not is_in_its_report:
+        # With no wheel that fits, the reason is the same for every op.
+        refused = f"{name} is" if topic else "its ops are"
+        say_once(
+            f"DeepSpeed is told that {refused} not available. {why_not}",
+            on_each_rank=topic == "gpu",
+        )
 
 
 class _Deferred:

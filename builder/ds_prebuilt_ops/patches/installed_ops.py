@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from ..errors import PrebuiltOpsError
-from ..loading import load, mode
+from ..loading import builders, load, mode
 from ..spec.manifest import Op
 
 CLAIMED: set[str] = set()
@@ -26,9 +26,8 @@ def patch(module: ModuleType) -> Iterator[None]:
     table = getattr(module, "installed_ops", None)
     if not isinstance(table, dict):
         return
-    try:
-        ops = load.ops()
-    except PrebuiltOpsError:
+    ops = load.wheels().served_ops()
+    if not ops:
         return  # Loading an op will say why. Importing DeepSpeed must still work.
     current, native = _accelerator(), set(filter(is_native, table))
     CLAIMED.update({op.name for op in ops if current in op.accelerators} - native)
@@ -59,7 +58,7 @@ class _Finder:
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if not (CLAIMED and name.startswith("deepspeed.")) or mode() == "off":
             return None
-        ops = [op for op in load.ops() if _accelerator() in op.accelerators]
+        ops = [op for op in load.wheels().served_ops() if _accelerator() in op.accelerators]
         for op in ops:
             if op.module == name:
                 return ModuleSpec(name, _Copier(op))
@@ -71,12 +70,11 @@ class _Copier(importlib.abc.Loader):
     """Gives sys.modules a copy, since Python empties the modules there at exit."""
 
     def __init__(self, op: Op) -> None:
-        self._builder = f"deepspeed.ops.op_builder.{op.builder}"
+        self._builder = op.builder
 
     def exec_module(self, module: ModuleType) -> None:
-        home, _, name = self._builder.rpartition(".")
         try:
-            loaded = getattr(importlib.import_module(home), name)().load()
+            loaded = builders.named(self._builder).load()
         except PrebuiltOpsError as error:
             raise ImportError(str(error), name=module.__name__) from None
         vars(module).update(vars(loaded))

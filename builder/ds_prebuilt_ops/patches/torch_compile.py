@@ -8,15 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import logging
-import os
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from ..errors import PrebuiltOpsError
-from ..loading import TORCH_COMPILE, torch_compile
+from ..loading import compile_choice
 from . import is_on
 
 _Function = Callable[..., Any]
@@ -31,6 +28,20 @@ def patch(module: ModuleType) -> Iterator[None]:
         vars(module)["jit_script_compat"] = _deferring(stock)
     if factory := _compiles(module, "compile", parameters=0):
         vars(module)["compile"] = functools.wraps(factory)(lambda: _deferring(factory()))
+    if start := getattr(module, "init_distributed", None):
+        vars(module)["init_distributed"] = _then_answering(start)
+
+
+def _then_answering(start: _Function) -> _Function:
+    """Every rank gets here, also one that never calls such a function."""
+
+    @functools.wraps(start)
+    def init_distributed(*args: Any, **kwargs: Any) -> Any:
+        result = start(*args, **kwargs)
+        compile_choice.tell_other_ranks(is_on("triton_helper"))
+        return result
+
+    return init_distributed
 
 
 def _compiles(module: ModuleType, name: str, parameters: int) -> _Function | None:
@@ -58,7 +69,8 @@ def _at_first_call(decorator: _Function, plain: _Function) -> _Function:
     def for_device(device: str) -> _Function:
         # MoE gating also computes its capacity, on the CPU, and that is compiled too.
         has_cpu_part = plain.__module__.startswith("deepspeed.moe.")
-        return compiled() if _is_compiled(device, has_cpu_part) else plain
+        devices = {device, "cpu" if has_cpu_part else device}
+        return compiled() if compile_choice.is_compiled(devices, is_on("triton_helper")) else plain
 
     @functools.wraps(plain)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -75,31 +87,3 @@ def _device(torch: Any, values: list[Any]) -> str:
             if isinstance(item, torch.Tensor):
                 return str(item.device.type)
     return "cpu"
-
-
-def _is_compiled(device: str, has_cpu_part: bool) -> bool:
-    if torch_compile() != "auto":
-        return torch_compile() == "on"
-    from ..loading import compilers, load
-
-    wheel = None
-    if device == "cuda" and is_on("triton_helper"):
-        with contextlib.suppress(PrebuiltOpsError):
-            wheel = load.fitting_wheel()
-    devices = {device, "cpu" if has_cpu_part else device} & {"cpu", "cuda"}
-    lacking = {what for one in devices for what in compilers.lacking_for_torch_compile(one, wheel)}
-    if lacking:
-        _say_eager(" and ".join(sorted(lacking, key=str.lower)))
-    return not lacking
-
-
-@functools.cache
-def _say_eager(lacking: str) -> None:
-    if os.environ.get("LOCAL_RANK", "0") == "0":
-        logging.getLogger("ds_prebuilt_ops").warning(
-            "ds-prebuilt-ops: this node lacks %s, so DeepSpeed's own torch.compile functions run "
-            "eagerly. Their results can differ from those of a node that compiles them: Muon's by "
-            "a few percent in bf16. To have all nodes do the same, set %s=off.",
-            lacking,
-            TORCH_COMPILE,
-        )

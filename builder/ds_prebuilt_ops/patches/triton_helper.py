@@ -38,16 +38,17 @@ def _prebuilt(given: dict[str, Any]) -> ModuleType | None:
     # Imported here, since a process that imports Triton may never start its driver.
     from ..errors import PrebuiltOpsError
     from ..loading import installed, triton
+    from ..spec.names import BINARY_PACKAGE
 
     is_known = given.get("name") == triton.MODULE and given.keys() & {"src", "src_path"}
     if not is_known or given.get("ccflags"):
         return None
     source = given["src"].encode() if "src" in given else Path(given["src_path"]).read_bytes()
     try:
-        wheel = installed.find()
+        wheel = installed.find_in(BINARY_PACKAGE)
     except PrebuiltOpsError:
         return None
-    if not (wheel.manifest.triton and triton.serves(wheel, source)):
+    if not (wheel and wheel.manifest.triton and triton.serves(wheel, source)):
         return None
     try:
         return wheel.import_file(triton.MODULE, wheel.manifest.triton.file)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from typing import Callable
 
 from ..errors import UsageError
+from ..spec import spelling
 from ..spec.environment import DeepSpeed, Environment, Torch
-from ..spec.flavour import CPU
-from ..spec.names import MACHINE_NAMES
 
 FLAGS = {
     "deepspeed": "0.20.3",
@@ -27,17 +27,13 @@ def describe(base: Environment, flags: dict[str, str]) -> Environment:
         return base
     result = replace(base, system="linux", glibc=base.glibc or "2.28", executable=None)
     if "python" in flags:
-        result = replace(
-            result, python="3." + _match("python", flags, r"(?:cp|py)?3\.?(\d+t?)(?:\.\d+)?")[1]
-        )
+        result = replace(result, python=_read("python", flags, spelling.python))
     if "arch" in flags:
-        result = replace(
-            result, machine=MACHINE_NAMES[_match("arch", flags, "|".join(MACHINE_NAMES))[0]]
-        )
+        result = replace(result, machine=_read("arch", flags, spelling.arch))
     if "glibc" in flags:
-        result = replace(result, glibc=_match("glibc", flags, r"\d+\.\d+")[0])
+        result = replace(result, glibc=_read("glibc", flags, spelling.version).rpartition(".")[0])
     if "deepspeed" in flags:
-        result = replace(result, deepspeed=DeepSpeed(_version("deepspeed", flags)))
+        result = replace(result, deepspeed=DeepSpeed(_read("deepspeed", flags, spelling.version)))
     if "torch" in flags or "cuda" in flags:
         result = replace(result, torch=_torch(base.torch, flags))
     return result
@@ -45,7 +41,7 @@ def describe(base: Environment, flags: dict[str, str]) -> Environment:
 
 def _torch(installed: Torch | None, flags: dict[str, str]) -> Torch:
     if "torch" in flags:
-        version, _, local = _version("torch", flags).partition("+")
+        version, _, local = _read("torch", flags, spelling.version).partition("+")
     elif installed:
         version, local = installed.version.partition("+")[0], ""
     else:
@@ -56,17 +52,11 @@ def _torch(installed: Torch | None, flags: dict[str, str]) -> Torch:
         )
     if local.startswith(("rocm", "xpu")):
         return Torch(f"{version}+{local}", re.sub(r"^[a-z]+", r"\g<0> ", local))
-    flavour = _match("cuda", {"cuda": local, **flags}, r"cpu|(?:cu)?(\d\d)\.?(\d)?")
-    return Torch(version, f"{flavour[1]}.{flavour[2] or 0}" if flavour[1] else CPU)
+    return Torch(version, _read("cuda", {"cuda": local, **flags}, spelling.cuda))
 
 
-def _version(name: str, flags: dict[str, str]) -> str:
-    match = _match(name, flags, r"v?(\d+\.\d+)(\.\d+)?([\w.+]*)")
-    return match[1] + (match[2] or ".0") + match[3]
-
-
-def _match(name: str, flags: dict[str, str], pattern: str) -> re.Match[str]:
-    match = re.fullmatch(pattern, flags[name].strip().lower())
-    if match is None:
+def _read(name: str, flags: dict[str, str], spell: Callable[[str], str | None]) -> str:
+    value = spell(flags[name])
+    if value is None:
         raise UsageError(f"--{name} cannot be {flags[name]!r}. Write it like {FLAGS[name]}.")
-    return match
+    return value

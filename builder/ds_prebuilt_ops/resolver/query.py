@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from .. import __version__
 from ..errors import IndexUnreadableError, PrebuiltOpsError
 from ..spec.environment import Environment
-from ..spec.fit import Target
+from ..spec.fit import Difference, Target
 from ..spec.flavour import CPU
-from ..spec.manifest import from_fields
+from ..spec.manifest import Manifest, from_fields
 from ..spec.names import (
     ANY,
     BINARY,
@@ -62,7 +62,7 @@ class Resolution:
     """Every other wheel, with the reason."""
     problem: str
     """Why nothing was chosen, and what to do."""
-    is_loader_offered: bool = True
+    loader_link: Link | None = None
     warnings: tuple[str, ...] = ()
     portable: Offer | None = None
 
@@ -74,9 +74,18 @@ class Resolution:
     def wheels(self) -> list[Offer]:
         return [offer for offer in (self.exact, self.portable) if offer]
 
+    def of_kind(self, kind: str) -> Offer | None:
+        return next((one for one in self.wheels if one.candidate.target.kind == kind), None)
+
+    @property
+    def withdrawn(self) -> list[Offer]:
+        """The yanked wheels that fit, and were not asked for by their revision."""
+        yanked = (offer for offer, _ in self.lost if offer.link.yanked is not None)
+        return [offer for offer in yanked if not rank.misfit(offer.candidate, self.environment)]
+
     @property
     def pins(self) -> list[str]:
-        loader = f"{LOADER}{'==' if self.is_loader_offered else '>='}{self.loader}"
+        loader = f"{LOADER}{'==' if self.loader_link else '>='}{self.loader}"
         return [loader, *(offer.candidate.pin for offer in self.wheels)] if self.chosen else []
 
 
@@ -85,15 +94,15 @@ def resolve(
 ) -> Resolution:
     """Choose the best exact wheel, and the best portable one.
 
-    Naming a revision admits a yanked one, as an exact pin does. It is the exact wheel's revision,
-    unless the index has none.
+    Naming a revision admits a yanked one, as an exact pin does. It is the exact wheel's revision
+    where one is on offer, and else the portable wheel's.
     """
     failures: list[Exception] = []
     offers = _offers(settings, failures)
     offers.sort(key=lambda offer: rank.preference(offer.candidate), reverse=True)
-    has_exact = not offers[0].candidate.target.is_portable
     best: dict[str, Offer] = {}
     needs, lost, misfits, passed_over = [], [], [], []
+    has_exact = False  # They all come before the portable ones.
     for offer in offers:
         candidate, kind = offer.candidate, offer.candidate.target.distribution
         found = rank.misfit(candidate, environment)
@@ -102,19 +111,23 @@ def resolve(
             # The file name leaves out torch's commit and ABI, so only the best need a closer look.
             candidate, oldest = read_details(settings.client, offer)
             found = rank.misfit(candidate, environment)
+            if not found and (release := _lacked_release(settings.client, offer, environment)):
+                found = [release]
             if not found:
                 best[kind] = offer
                 needs.append(oldest)
+                has_exact |= kind == BINARY
                 continue
+        has_exact |= kind == BINARY and not found and offer.link.yanked is None
         if found:
-            misfits.append(candidate)
+            misfits.append((candidate, found))
         elif reason:
             passed_over.append(f"\n  {candidate.version}: {reason}")
         lost.append(
             (offer, "; ".join(map(str, found)) or reason or "it fits, but the choice is newer")
         )
 
-    if passed_over and revision is not None and has_exact and BINARY not in best:
+    if revision is not None and has_exact and BINARY not in best:
         best.clear()  # That very wheel was asked for.
     chosen, problem = best.get(BINARY) or best.get(PORTABLE), ""
     if chosen is None and passed_over:
@@ -122,13 +135,43 @@ def resolve(
         listed = "".join(passed_over)
         problem = f"These wheels fit, but none can be taken:{listed}\nNothing was changed. {fix}"
     elif chosen is None:
-        problem = rank.explain_no_fit(misfits, environment)
+        problem = rank.explain_misses(misfits, environment)
     oldest = max(needs, key=numbers, default=__version__)
-    loaders = _loaders(settings, oldest) if chosen else []
+    loaders = _loaders(settings, oldest) if chosen else {}
     loader = max(loaders or [oldest], key=numbers)
     warnings = tuple(f"passed over an index. {failure}" for failure in failures)
-    portable = best.get(PORTABLE)
-    return Resolution(environment, chosen, loader, lost, problem, bool(loaders), warnings, portable)
+    return Resolution(
+        environment,
+        chosen,
+        loader,
+        lost,
+        problem,
+        loaders.get(loader),
+        warnings,
+        best.get(PORTABLE),
+    )
+
+
+def _lacked_release(client: Client, offer: Offer, environment: Environment) -> Difference | None:
+    """Only its sources tell whether a portable wheel serves a release that it does not name."""
+    here, target = environment.deepspeed, offer.candidate.target
+    if not (target.is_portable and here):
+        return None
+    releases = sorted(read_releases(client, offer.link), key=numbers)
+    if here.version in releases or not releases:
+        return None
+    if here.folder:  # A described DeepSpeed has no sources.
+        from ..loading import sources
+
+        ops = Manifest.loads(_member(client.download(offer.link), target.manifest_path)).ops
+        if not all(sources.changed_file(op, target, here) for op in ops):
+            return None
+    some = f"one of {len(releases)} releases from {releases[0]} to {releases[-1]}"
+    return Difference("DeepSpeed", some if releases[3:] else " or ".join(releases), here.version)
+
+
+def yank_reason(link: Link) -> str:
+    return printable_text(link.yanked or "no reason was given")
 
 
 def offer_of(link: Link) -> Offer | None:
@@ -171,20 +214,18 @@ def read_releases(client: Client, link: Link) -> list[str]:
 def _metadata(client: Client, link: Link) -> Iterator[str]:
     data = client.download_metadata(link) if link.has_metadata else client.download(link)
     try:
-        yield (data if link.has_metadata else _metadata_of(data)).decode()
+        yield (data if link.has_metadata else _member(data, "-info/METADATA")).decode()
     except Exception as error:  # Each layer of a damaged archive has errors of its own.
         raise IndexUnreadableError(
             f"{redact(link.url)} is damaged, or not from opfactory. Ask its owner to yank it."
         ) from error
 
 
-def _metadata_of(wheel: bytes) -> bytes:
+def _member(wheel: bytes, suffix: str) -> bytes:
     import zipfile
 
     with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
-        return archive.read(
-            next(name for name in archive.namelist() if name.endswith("-info/METADATA"))
-        )
+        return archive.read(next(name for name in archive.namelist() if name.endswith(suffix)))
 
 
 def _links(settings: Settings, project: str, failures: list[Exception] | None = None) -> list[Link]:
@@ -200,11 +241,13 @@ def _links(settings: Settings, project: str, failures: list[Exception] | None = 
     return links
 
 
-def _loaders(settings: Settings, oldest: str) -> list[str]:
-    """Return the versions of the plain loader that can be installed from there, and will do."""
-    links = (link for link in _links(settings, LOADER) if link.yanked is None)
-    offered = [match[1] for link in links if (match := _LOADER_WHEEL.fullmatch(link.filename))]
-    return [version for version in offered if numbers(version) >= numbers(oldest)]
+def _loaders(settings: Settings, oldest: str) -> dict[str, Link]:
+    """Return each version of the plain loader that can be installed from there, and will do."""
+    links = (link for link in reversed(_links(settings, LOADER)) if link.yanked is None)
+    offered = {
+        match[1]: link for link in links if (match := _LOADER_WHEEL.fullmatch(link.filename))
+    }
+    return {name: link for name, link in offered.items() if numbers(name) >= numbers(oldest)}
 
 
 def _offers(settings: Settings, failures: list[Exception]) -> list[Offer]:

@@ -40,9 +40,8 @@ class Candidate:
         return f"{self.target.distribution}=={self.version}"
 
     def __str__(self) -> str:
-        if self.target.is_portable:
-            return f"the portable wheel, {self.version} ({self.target.arch})"
-        return f"{self.version} (Python {self.target.python}, {self.target.arch})"
+        target = self.target
+        return f"the {target.kind} wheel {self.version} (Python {target.python}, {target.arch})"
 
 
 def preference(candidate: Candidate) -> tuple[object, ...]:
@@ -91,8 +90,13 @@ def describe(environment: Environment) -> str:
 
 def explain_no_fit(candidates: Iterable[Candidate], environment: Environment) -> str:
     ranked = sorted(candidates, key=preference, reverse=True)
-    misses = [(candidate, misfit(candidate, environment)) for candidate in ranked]
-    misses.sort(key=lambda miss: len(miss[1]))
+    return explain_misses([(one, misfit(one, environment)) for one in ranked], environment)
+
+
+def explain_misses(
+    misses: list[tuple[Candidate, list[Difference]]], environment: Environment
+) -> str:
+    misses = sorted(misses, key=lambda miss: len(miss[1]))
     lines = [f"No prebuilt wheel fits {describe(environment)}. Nothing was changed."]
     lines.append("The nearest wheels:" if misses else "The index offers no binary wheel.")
     for candidate, found in misses[:_NEAREST]:

@@ -1,4 +1,4 @@
-"""Installs the wheel that a resolution chose, and touches nothing else."""
+"""Installs the very files that a resolution chose, and touches nothing else."""
 
 from __future__ import annotations
 
@@ -6,37 +6,45 @@ import importlib
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Callable
 
 from .. import __version__
 from ..errors import PrebuiltOpsError
-from ..loading import choice, installed, startup
+from ..loading import installed, startup
+from ..loading.choice import Wheels
 from ..spec import advice, project
 from ..spec.environment import package_folder
+from ..spec.filenames import wheel_name
 from ..spec.names import BINARY_PACKAGE, LOADER, PORTABLE_PACKAGE, numbers
 from ..spec.urls import redact
 from .installers import Installer
-from .query import Resolution
-from .rank import Candidate
+from .query import Offer, Resolution, yank_reason
+from .simple import Client, Link
+
+_PACKAGES = (BINARY_PACKAGE, PORTABLE_PACKAGE)
 
 
 def install(
-    resolution: Resolution,
-    installer: Installer,
-    index_url: str | None,
-    on_line: Callable[[str], None],
+    resolution: Resolution, installer: Installer, client: Client, on_line: Callable[[str], None]
 ) -> bool:
     """Return whether anything had to change."""
     if resolution.chosen is None:
         raise PrebuiltOpsError(resolution.problem)
-    pins = [wheel.pin for wheel in _missing(resolution)]
-    if _needs_loader(resolution, bool(pins)):
-        pins = [resolution.pins[0], *pins]
-    if pins:
-        _run(installer, pins, index_url, on_line)
+    links = {offer.candidate.pin: offer.link for offer in _missing(resolution)}
+    if _needs_loader(resolution, bool(links)):
+        if resolution.loader_link is None:
+            raise PrebuiltOpsError(
+                f"The wheel needs {LOADER} {resolution.loader} or newer, which the index lacks. "
+                "Nothing was changed. Ask its owner to publish that."
+            )
+        links = {resolution.pins[0]: resolution.loader_link, **links}
+    if links:
+        _run(installer, client, links, on_line)
+    removed = [package for package in _PACKAGES if _remove_if_yanked(resolution, package, on_line)]
     _check_outcome(resolution)
-    return bool(pins)
+    return bool(links or removed)
 
 
 def _needs_loader(resolution: Resolution, changes_binary: bool) -> bool:
@@ -46,7 +54,23 @@ def _needs_loader(resolution: Resolution, changes_binary: bool) -> bool:
     # A selector's version stands for the wheels of its day, so a freeze with it would not replay.
     is_selector = ".post" in project.loader_version()
     is_due = not startup.has_pth_file() or (is_selector and changes_binary)
-    return offered > running or (offered == running and resolution.is_loader_offered and is_due)
+    return offered > running or (offered == running and bool(resolution.loader_link) and is_due)
+
+
+def _remove_if_yanked(resolution: Resolution, package: str, on_line: Callable[[str], None]) -> bool:
+    """Jobs would go on taking its ops, beside the other kind of wheel."""
+    is_chosen = any(offer.candidate.target.package == package for offer in resolution.wheels)
+    wheel = None if is_chosen else _find(package)
+    name = wheel and wheel_name(wheel.manifest.target, wheel.manifest.revision)
+    offer = next((one for one in resolution.withdrawn if one.link.filename == name), None)
+    if not (wheel and offer):
+        return False
+    # Those are all its files, whichever installer wrote them.
+    for pattern in (package, f"{package}.libs", f"{package}-*.dist-info"):
+        for folder in wheel.root.glob(pattern):
+            shutil.rmtree(folder)
+    on_line(f"Removed {offer.candidate.pin}, which the index has yanked: {yank_reason(offer.link)}")
+    return True
 
 
 def _check_outcome(resolution: Resolution) -> None:
@@ -56,41 +80,45 @@ def _check_outcome(resolution: Resolution) -> None:
             f"The loader's start-up file is gone from {project.SITE}, and no index offers this "
             f"loader. Install it again: pip install --force-reinstall --no-deps {LOADER}"
         )
-    for wheel in _missing(resolution):
-        folder = package_folder(wheel.target.package)
+    if numbers(resolution.loader) > numbers(__version__) and startup.is_in_site_packages():
+        return  # This loader may be too old to read what it has installed.
+    for offer in _missing(resolution):
+        folder = package_folder(offer.candidate.target.package)
         raise PrebuiltOpsError(
             f"The wheel was installed, but Python finds {folder or 'no wheel'} in its place. "
             "Remove that folder, or take its parent off PYTHONPATH."
         )
-    if resolution.exact is None:
-        here = resolution.environment
-        (serving,) = choice.share_out(None, installed.find_portable(), here.deepspeed)
-        if not serving.manifest.ops:
-            raise PrebuiltOpsError(
-                "No exact wheel fits, and the portable wheel has no op for this DeepSpeed's "
-                f"sources.\n{advice.for_no_wheel(here)}"
-            )
+    here = resolution.environment
+    if resolution.exact is None and not Wheels.installed_in(here).served_ops():
+        raise PrebuiltOpsError(
+            "No exact wheel fits, and the portable wheel has no op for this DeepSpeed's "
+            f"sources.\n{advice.for_no_wheel(here)}"
+        )
 
 
 def _run(
-    installer: Installer, pins: list[str], index_url: str | None, on_line: Callable[[str], None]
+    installer: Installer, client: Client, links: dict[str, Link], on_line: Callable[[str], None]
 ) -> None:
-    folder = [] if startup.is_in_site_packages() else ["--upgrade", "--target", str(project.SITE)]
-    earlier = {package: _records(package) for package in (BINARY_PACKAGE, PORTABLE_PACKAGE)}
-    variables = {**os.environ, **(installer.index_variables(index_url) if index_url else {})}
-    with subprocess.Popen(
-        [*installer.command(), *folder, *pins],
-        env=variables,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    ) as process:
-        for line in process.stdout or ():
-            on_line(redact(line.rstrip()))
+    """The installer sees only a folder of checked downloads, and so no other index's files."""
+    target = [] if startup.is_in_site_packages() else ["--upgrade", "--target", str(project.SITE)]
+    earlier = {package: _records(package) for package in _PACKAGES}
+    with tempfile.TemporaryDirectory() as folder:
+        for link in links.values():
+            on_line(f"Downloading {link.filename}")
+            Path(folder, link.filename).write_bytes(client.download(link))
+        with subprocess.Popen(
+            [*installer.command(), *target, *links],
+            env={**os.environ, **installer.variables_for_only(folder)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as process:
+            for line in process.stdout or ():
+                on_line(redact(line.rstrip()))
     if process.returncode:
         raise PrebuiltOpsError(
-            f"{installer.name} could not install {pins[-1]}. Its message is above."
+            f"{installer.name} could not install {[*links][-1]}. Its message is above."
         )
     for package, records in earlier.items():
         if _records(package) > records:
@@ -102,13 +130,18 @@ def _records(package: str) -> set[Path]:
     return set(project.SITE.glob(f"{package}-*.dist-info"))
 
 
-def _missing(resolution: Resolution) -> list[Candidate]:
-    return [offer.candidate for offer in resolution.wheels if not _is_in_place(offer.candidate)]
+def _missing(resolution: Resolution) -> list[Offer]:
+    return [offer for offer in resolution.wheels if not _is_in_place(offer)]
 
 
-def _is_in_place(wanted: Candidate) -> bool:
+def _is_in_place(offer: Offer) -> bool:
+    wheel = _find(offer.candidate.target.package)
+    version = offer.candidate.version
+    return bool(wheel and wheel.manifest.version == version and not wheel.damaged_files())
+
+
+def _find(package: str) -> installed.InstalledWheel | None:
     try:
-        wheel = installed.find_in(wanted.target.package)
+        return installed.find_in(package)
     except PrebuiltOpsError:
-        return False
-    return bool(wheel and wheel.manifest.version == wanted.version and not wheel.damaged_files())
+        return None

@@ -17,6 +17,7 @@ from ..spec.urls import redact
 _REDIRECTS = (301, 302, 303, 307, 308)
 _PASSING = (429, 500, 502, 503, 504)
 _PAUSES = (0.5, 2.0)
+_FAILURES = (OSError, ValueError, http.client.HTTPException)
 
 
 class Connection(Protocol):
@@ -37,11 +38,24 @@ class Connection(Protocol):
 def get(
     client: Connection, url: str, accept: str, post: bytes | None = None
 ) -> tuple[str, bytes] | None:
+    found = opened(client, url, accept, post)
+    if found is None:
+        return None
+    try:
+        with found[1] as response:
+            return found[0], response.read()
+    except _FAILURES as error:
+        raise _unreachable(found[0], error) from None
+
+
+def opened(
+    client: Connection, url: str, accept: str = "*/*", post: bytes | None = None
+) -> tuple[str, Any] | None:
+    """Return the final URL and the response, which the caller reads and closes. None for a 404."""
     pauses = list(_PAUSES)
     for _ in range(20):
         try:
-            with _open(client, url, accept, post) as response:
-                return url, response.read()
+            return url, _open(client, url, accept, post)
         except urllib.error.HTTPError as error:
             error.close()
             location = urljoin(url, error.headers.get("Location", ""))
@@ -64,12 +78,16 @@ def get(
                 time.sleep(pauses.pop(0))
             else:
                 raise _refusal(url, error.code) from None
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise IndexUnreadableError(
-                f"Cannot reach {redact(url)}: {getattr(error, 'reason', error)}. "
-                "Check the URL, the network and your installer's certificate settings."
-            ) from None
+        except _FAILURES as error:
+            raise _unreachable(url, error) from None
     raise IndexUnreadableError(f"{redact(url)} redirects without end. Check the index URL.")
+
+
+def _unreachable(url: str, error: Exception) -> IndexUnreadableError:
+    return IndexUnreadableError(
+        f"Cannot reach {redact(url)}: {getattr(error, 'reason', error)}. "
+        "Check the URL, the network and your installer's certificate settings."
+    )
 
 
 def _is_downgraded(client: Connection, url: str) -> bool:

@@ -50,7 +50,7 @@ def write_loader_wheel(folder: Path, version: str) -> Path:
     return _write_loader(folder, version, metadata(version))
 
 
-def write_front_wheel(folder: Path, version: str) -> Path:
+def write_metapackage(folder: Path, version: str) -> Path:
     """The loader again, as a wheel that requires the portable one."""
     return _write_loader(
         folder, version, metadata(version, [PORTABLE], python=f">={PORTABLE_PYTHON}")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .fit import Target
-from .names import PORTABLE_PYTHON, BinaryVersion
+from .manifest import version_of
+from .names import PORTABLE_PYTHON
 
 
 def platform_tag(glibc: str, arch: str) -> str:
@@ -21,5 +22,5 @@ def wheel_tag(target: Target) -> str:
     return f"{python_tags(target)}-{platform_tag(target.glibc, target.arch)}"
 
 
-def wheel_name(version: BinaryVersion, target: Target) -> str:
-    return f"{target.package}-{version}-{wheel_tag(target)}.whl"
+def wheel_name(target: Target, revision: int) -> str:
+    return f"{target.package}-{version_of(target, revision)}-{wheel_tag(target)}.whl"

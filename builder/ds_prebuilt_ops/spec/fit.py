@@ -41,6 +41,10 @@ class Target:
         return self.torch == ANY
 
     @property
+    def kind(self) -> str:
+        return "portable" if self.is_portable else "exact"
+
+    @property
     def distribution(self) -> str:
         return PORTABLE if self.is_portable else BINARY
 

@@ -20,6 +20,11 @@ class Flavour(str):
         return self[:1].isdigit()
 
     @property
+    def accelerators(self) -> list[str]:
+        """Those of DeepSpeed that a wheel serves. The CPU's is for nodes without a GPU too."""
+        return ["cuda", "cpu"] if self.is_cuda else ["cpu"]
+
+    @property
     def tag(self) -> str:
         """As PyTorch writes it after a version's plus sign: ``cu128``, or ``cpu``."""
         return str(self) if self.is_cpu else "cu" + self.replace(".", "")

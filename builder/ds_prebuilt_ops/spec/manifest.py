@@ -41,7 +41,9 @@ class Op:
     absent: list[str] | None = None
     """The paths there at which the compiler looked for a header, and found none."""
     flags: list[str] = field(default_factory=list)
-    """In a portable wheel, what its builder asked for, as ``builder_flags.of`` gives it."""
+    """In the portable wheels of opfactory 0.2, some of ``arguments``. Nothing reads it."""
+    arguments: list[str] = field(default_factory=list)
+    """What its builder asked for, as ``builder_flags.of`` gives it. Early wheels lack it."""
     releases: list[str] = field(default_factory=list)
     """In a portable wheel, the releases of DeepSpeed that have this version of it."""
     libraries: list[str] = field(default_factory=list)

@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ SITE = Path(__file__).parents[2]
 """The folder that this package is installed in."""
 
 
-class Project(NamedTuple):
+class LockedProject(NamedTuple):
     tool: str
     lock: Path
 
@@ -37,16 +38,25 @@ class Project(NamedTuple):
         return f'\nname = "{name}"\n' in text_of(self.lock)
 
 
+def projects_in(folders: Iterable[Path]) -> list[LockedProject]:
+    found = (
+        LockedProject(tool, at / f"{tool}.lock") for at in folders for tool in ("uv", "poetry")
+    )
+    return [project for project in found if project.lock.exists()]
+
+
 @functools.cache
-def current() -> Project | None:
+def current() -> LockedProject | None:
     """Return the project, if its lock file has the loader."""
     folders, by_poetry = [Path(sys.prefix).parent], installer() == "poetry"
     if by_poetry or "UV_PROJECT_ENVIRONMENT" in os.environ:
         folders += [Path.cwd(), *Path.cwd().parents]
-    found = (Project(tool, at / f"{tool}.lock") for at in folders for tool in ("uv", "poetry"))
-    locking = [project for project in found if project.locks(LOADER)]
+    locking = [project for project in projects_in(folders) if project.locks(LOADER)]
     if by_poetry:  # It keeps its environments elsewhere, and a job may start anywhere.
-        locking = [*(one for one in locking if one.tool == "poetry"), Project("poetry", Path())]
+        locking = [
+            *(one for one in locking if one.tool == "poetry"),
+            LockedProject("poetry", Path()),
+        ]
     return next(iter(locking), None)
 
 

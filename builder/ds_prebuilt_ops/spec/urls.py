@@ -1,15 +1,23 @@
-"""Keeps passwords out of what is printed."""
+"""Keeps passwords and tokens out of what is printed."""
 
 from __future__ import annotations
 
 import re
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+# With no scheme, a login has a colon, or its host has a path. git@host:team/repo has neither.
+_BARE_LOGIN = re.compile(
+    r"""(?<![^\s'"=(])(?=[^\s/'"=(]*:\S*@|[^\s/'"=(]+@[\w.-]+(?::\d+)?/)(?!\S*://)"""
+    r"""[^\s/]+@(?=[\w.-]+(?::\d+)?(?![\w.:-]))"""
+)
+_QUERY = re.compile(r"""(?<=[\w/])\?[^\s#'"]*=[^\s#'"]*[^\s#'".,:;)]""")
 
 
 def redact(text: str) -> str:
-    """Hide the user name too: a token often stands in its place."""
-    return _CREDENTIALS.sub("****@", text)
+    """Hide the user name too, as a token often stands in its place, and a URL's whole query."""
+    if "@" in text:
+        text = _BARE_LOGIN.sub("****@", _LOGIN.sub("****@", text))
+    return _QUERY.sub("?****", text)
 
 
 def printable_text(text: str) -> str:

@@ -31,9 +31,9 @@ def check_glibc(repaired: str, glibc: str) -> None:
         )
 
 
-def library_hashes(files: dict[str, bytes]) -> dict[str, str]:
-    libraries = (name for name, data in files.items() if data.startswith(b"\x7fELF"))
-    return {name: hashlib.sha256(files[name]).hexdigest() for name in libraries}
+def code_hashes(files: dict[str, bytes]) -> dict[str, str]:
+    code = (name for name in files if name.endswith(".py") or files[name].startswith(b"\x7fELF"))
+    return {name: hashlib.sha256(files[name]).hexdigest() for name in code}
 
 
 def finish(job: Job, project: Project, built: Path, folder: Path) -> Path:
@@ -60,6 +60,7 @@ def finish(job: Job, project: Project, built: Path, folder: Path) -> Path:
         files = read_wheel(repaired)
     # auditwheel's own bill of materials describes the build machine's packages.
     files = {name: data for name, data in files.items() if "/sboms/auditwheel" not in name}
+    manifest, files = project.binding.arrange(manifest, files)
     target = manifest.target
-    files[target.manifest_path] = replace(manifest, hashes=library_hashes(files)).dumps().encode()
+    files[target.manifest_path] = replace(manifest, hashes=code_hashes(files)).dumps().encode()
     return write_wheel(folder, target.distribution, str(manifest.version), wheel_tag(target), files)

@@ -53,7 +53,7 @@ class ContainerBackend:
         return job.cache.entry("container-pythons", base.parents[1].name, fill)
 
     def build_wheel(self, job: Job, project: Project, folder: Path) -> Path:
-        root, python = project.layout.root, project.python
+        root, python = project.layout.root, project.layout.stack.python_version
         engine, jobs = self.build_image.engine, parallel_compiles()
         pythons = self.fetch(job, python)
         job.progress(f"compiling in {self.build_image.name}, {jobs} at a time")

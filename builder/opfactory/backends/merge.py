@@ -1,8 +1,7 @@
-"""Joins the audited wheels of single releases into one portable wheel, which has each file once."""
+"""Joins the audited wheels of a cell's parts into its wheel, which has each file once."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,8 @@ from ..blueprint import Blueprint
 from ..ds_prebuilt_ops.spec.filenames import wheel_tag
 from ..ds_prebuilt_ops.spec.manifest import Manifest, Op
 from ..ds_prebuilt_ops.spec.wheelfile import read_wheel, write_wheel
-from ..project import payload, portable
-from .audit import library_hashes
+from ..project import KEYS, payload
+from .audit import code_hashes
 
 
 class Merger:
@@ -25,19 +24,12 @@ class Merger:
         self._parts: list[Manifest] = []
 
     def add(self, wheel: Path) -> None:
-        files = read_wheel(wheel)
-        part = Manifest.loads(files[self._blueprint.target.manifest_path])
+        files, target = read_wheel(wheel), self._blueprint.target
+        part = Manifest.loads(files[target.manifest_path])
         self._parts.append(part)
-        keys = json.loads(files.pop(portable.KEYS))
-        bundled = sorted(set(part.hashes) - set(part.files))
-        for op in part.ops:
-            own = b"".join(files[path] for path in op.files.values())
-            # auditwheel has put each one's hash into its name, so no other text can be the same.
-            linked = [name for name in bundled if Path(name).name.encode() in own]
-            moved = {name: _by_contents(path, files[path]) for name, path in op.files.items()}
-            self._files |= {moved[name]: files.pop(path) for name, path in op.files.items()}
-            self.ops[keys[op.builder]] = replace(op, files=moved, releases=[], libraries=linked)
-        for key in keys.values():
+        keys = json.loads(files.pop(f"{target.package}/{KEYS}"))
+        self.ops.update(zip(keys["own"], part.ops, strict=True))
+        for key in (*keys["own"], *keys["known"]):
             self.ops[key].releases.extend(part.releases)
         for name, data in files.items():
             if ".dist-info/" not in name:
@@ -46,14 +38,15 @@ class Merger:
                 self._licences[licence] = data
 
     def write(self, folder: Path) -> Path:
-        blueprint, parts = self._blueprint, self._parts
+        blueprint, parts, ops = self._blueprint, self._parts, self._versions()
         packages = {repr(package): package for part in parts for package in part.toolchain}
+        omitted = dict(blueprint.cell.omitted) | parts[-1].omitted
         manifest = replace(
             parts[-1],
             revision=blueprint.cell.revision,
-            ops=self._versions(),
-            omitted=dict(blueprint.cell.omitted),
-            hashes=library_hashes(self._files),
+            ops=ops,
+            omitted={name: omitted[name] for name in omitted.keys() - {op.name for op in ops}},
+            hashes=code_hashes(self._files),
             toolchain=list(packages.values()),
             inputs=blueprint.inputs,
             releases={name: found for part in parts for name, found in part.releases.items()},
@@ -73,9 +66,3 @@ class Merger:
             bare = replace(op, releases=[])
             versions.setdefault(repr(bare), bare).releases.extend(op.releases)
         return list(versions.values())
-
-
-def _by_contents(path: str, data: bytes) -> str:
-    """It stays as deep as it was, since it finds bundled libraries by a relative path."""
-    package, _, rest = path.split("/", 2)
-    return f"{package}/{hashlib.sha256(data).hexdigest()[:12]}/{rest}"

@@ -11,18 +11,18 @@ from typing import Annotated
 
 import typer
 
-from .. import pipeline, recipes
+from .. import pipeline, recipes, schedule
 from ..cache import Cache
 from ..cache.lockfile import Lock
-from ..cell import Cell
+from ..cell import PlannedCell
 from ..errors import InputError
-from ..farm import overlap, schedule
-from ..farm.requests import Requests
+from ..index.requests import Requests
 from ..job import Job
 from ..matrix import Plan
 from ..project import object_cache
 from ..provision import existing
 from ..recipes import Recipes
+from ..schedule import overlap
 from ..system import resources
 from ..verify import OpenWheel
 from . import display, run
@@ -102,7 +102,7 @@ def build(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each cell's outcome.")] = False,
     plain: Annotated[
-        bool, typer.Option("--plain", help="Take no shortcut, and reuse no earlier work.")
+        bool, typer.Option("--plain", help="Reuse no object and no result of a check.")
     ] = False,
 ) -> None:
     """Build, verify and publish each cell that the index lacks."""
@@ -160,7 +160,7 @@ def _start(
     sample: bool,
     offline: bool,
     requested: Path | None = None,
-) -> tuple[Job, list[Cell]]:
+) -> tuple[Job, list[PlannedCell]]:
     data = recipes.load()
     selected = read_plan(matrix_file, profile, only, data, shard, sample)
     if requested:

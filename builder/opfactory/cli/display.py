@@ -12,12 +12,12 @@ from dataclasses import asdict
 from rich.console import Console
 from rich.table import Table
 
-from ..cell import AXES, Cell, Releases
+from ..cell import AXES, PlannedCell
 from ..ds_prebuilt_ops.spec.names import numbers
-from ..farm.fanout import Batch
-from ..farm.outdated import Update
 from ..index.faults import Faulty
+from ..index.outdated import Update
 from ..matrix import Plan, estimate
+from ..schedule.fanout import Batch
 from ..verified import Verified
 from . import bar
 
@@ -65,7 +65,7 @@ def plan_github(batches: Sequence[Batch]) -> str:
     return json.dumps({"include": jobs})
 
 
-def summary(cells: Sequence[Cell]) -> list[str]:
+def summary(cells: Sequence[PlannedCell]) -> list[str]:
     """A few lines, however many cells there are."""
     if not cells:
         return ["No cell is left to build."]
@@ -85,12 +85,11 @@ def summary(cells: Sequence[Cell]) -> list[str]:
     return lines
 
 
-def _values(cell: Cell, axis: str) -> Sequence[str]:
-    value = getattr(cell, axis)
-    return value.versions if isinstance(value, Releases) else [str(value)]
+def _values(cell: PlannedCell, axis: str) -> Sequence[str]:
+    return (cell.releases if axis == "deepspeed" else ()) or [cell.axes[axis]]
 
 
-def _count(cells: Sequence[Cell]) -> str:
+def _count(cells: Sequence[PlannedCell]) -> str:
     return "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
 
 
@@ -165,7 +164,7 @@ def faulty(found: Sequence[Faulty]) -> list[str]:
     return lines
 
 
-def yanked(cells: Sequence[Cell]) -> list[str]:
+def yanked(cells: Sequence[PlannedCell]) -> list[str]:
     if not cells:
         return []
     lines = [f"yanked: {cell}" for cell in cells[:_MOST_ROWS]]
@@ -193,7 +192,7 @@ def print_table(columns: list[str], rows: list[list[str]], wrap: tuple[str, ...]
     )
 
 
-def _cell_json(cell: Cell) -> dict[str, object]:
+def _cell_json(cell: PlannedCell) -> dict[str, object]:
     return {
         **cell.axes,
         "gpu_arch": cell.gpu_arch,

@@ -14,9 +14,17 @@ from .. import recipes
 from .. import scan as scanning
 from ..cell import AXES
 from ..ds_prebuilt_ops.spec.urls import printable_text
-from ..farm import backlog
-from ..farm.requests import Requests
-from ..index import StaticIndex, existing_index, faults, integrity, open_static, outcomes, printable
+from ..index import (
+    StaticIndex,
+    backlog,
+    existing_index,
+    faults,
+    integrity,
+    open_static,
+    outcomes,
+    printable,
+)
+from ..index.requests import Requests
 from . import display
 
 _MOST_ROWS = 20

@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
-from .. import personal, recipes
+from .. import install as installing
+from .. import recipes
 from ..errors import InputError
 from ..index import printable
+from ..install import Options
 from . import bar
 from .building import start_job
 from .failures import attempt
@@ -68,22 +70,23 @@ def install(
     if revision and rebuild:
         raise InputError("--revision takes a wheel from an index. Drop --rebuild.")
     printable(index_url or "")
-    what = f"DeepSpeed {deepspeed}" if deepspeed else python or personal.active_environment()
+    what = f"DeepSpeed {deepspeed}" if deepspeed else python or installing.active_environment()
     job = start_job(f"For {what}", recipes.load(), offline=False, log="install")
-    wanted = (ops or [], gpu_arch or [])
-    if deepspeed and wheelhouse:
-        work = partial(personal.without_environment, job, deepspeed, *wanted, wheelhouse)
-    else:
-        work = partial(personal.install, job, what, *wanted, index_url, rebuild)
-        work = partial(work, exact=exact, revision=revision, wheelhouse=wheelhouse)
+    options = Options(ops or [], gpu_arch or [], index_url, rebuild, exact, revision, wheelhouse)
+    work = installing.without_environment if deepspeed else installing.install
     with bar.showing(1):
-        outcome = attempt(job, what, work, passing=InputError)
-    if outcome is None:
+        report = attempt(
+            job, what, partial(work, job, deepspeed or what, options), passing=InputError
+        )
+    if report is None:
         raise typer.Exit(1)
-    manifest = outcome.manifest
-    name = "the portable wheel" if manifest.target.is_portable else manifest.version
-    print(f"{outcome.origin}: {name}", *outcome.notes, sep="\n")
-    if outcome.report:
-        print(f"\n{outcome.report}", end="")
-    if not outcome.is_healthy:
+    for wheel in report.wheels:
+        manifest = wheel.manifest
+        name = "the portable wheel" if manifest.target.is_portable else manifest.version
+        print(f"{wheel.origin}: {name}")
+    for note in report.notes:
+        print(note)
+    if report.doctor:
+        print(f"\n{report.doctor}", end="")
+    if not report.is_healthy:
         raise typer.Exit(1)

@@ -13,14 +13,14 @@ import typer
 
 from .. import matrix, recipes
 from ..cache import Cache
-from ..farm import backlog, fanout
-from ..farm.outdated import find
-from ..farm.shards import Shard
-from ..index import existing_index, faults, open_static, printable
+from ..index import backlog, existing_index, faults, open_static, printable
+from ..index.outdated import find
 from ..index.pages import PACKAGES
 from ..job import Job
 from ..matrix import schema as schemas
 from ..recipes import Recipes
+from ..schedule import fanout
+from ..schedule.shards import Shard
 from . import display
 
 DEFAULT_MATRIX = Path("matrix.yaml")

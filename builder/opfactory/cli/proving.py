@@ -31,8 +31,9 @@ def pack(
     opened = OpenWheel.read(wheel)
     job = start_job(wheel.name, recipes.load(), offline=False, log="pack")
     target = gpu_check.pack(job, opened, out, python, deepspeed)
-    is_portable = opened.manifest.target.is_portable
-    torch = "any torch" if is_portable else f"torch {target.torch}+{target.flavour.tag}"
+    torch = (
+        "any torch" if opened.manifest.releases else f"torch {target.torch}+{target.flavour.tag}"
+    )
     print(f"packed: {out} ({out.stat().st_size / 1e6:.0f} MB)")
     print(f"With Python {target.python} and {torch}, run: python {out.name}")
 

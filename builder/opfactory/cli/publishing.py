@@ -8,10 +8,18 @@ from typing import Annotated
 
 import typer
 
-from .. import companions, matrix, pipeline, recipes
+from .. import matrix, pipeline, recipes
 from ..cache import Cache, digest
 from ..errors import InputError
-from ..index import Index, StaticIndex, existing_index, open_index, open_static, printable
+from ..index import (
+    Index,
+    StaticIndex,
+    companions,
+    existing_index,
+    open_index,
+    open_static,
+    printable,
+)
 from ..job import Job
 from ..verify import OpenWheel
 from . import display
@@ -53,11 +61,13 @@ def publish(
 
     results = [attempt(job, path.name, partial(publish_one, path)) for path in binaries]
     done = [published for published in results if published]
-    if done:
-        index.refresh([published.filename for published in done])
+    if added := [published.filename for published in done if not published.is_left_out]:
+        index.refresh(added)
     _name_damaged_records(index)
     for published in done:
-        print(f"{'published' if published.is_new else 'already there'}: {published.filename}")
+        state = "published" if published.is_new else "already there"
+        state = "left out, as it is yanked" if published.is_left_out else state
+        print(f"{state}: {published.filename}")
     if len(done) < len(results):
         raise typer.Exit(1)
 
@@ -134,17 +144,17 @@ def serve(
     profile: ProfileOption = None,
 ) -> None:
     """Serve an index over HTTP."""
-    from ..farm.desk import Desk  # Slow to import.
     from ..index import server
+    from ..index.request_endpoint import RequestEndpoint  # Slow to import.
 
     if bool(requests) != bool(matrix_file) or (profile and not requests):
         raise InputError("--requests DIR and --matrix FILE go together, and --profile with them.")
     routes = []
     if requests:
         cells = read_plan(matrix_file, profile, None, recipes.load(), None).cells
-        routes.append(Desk(folder, requests, cells).route)
+        routes.append(RequestEndpoint(folder, requests, cells).route)
         if not (folder / "packages").exists():  # Requests may come before the first wheel.
-            companions.publish(_job("serve", str(folder)), new := open_static(str(folder)), None)
+            companions.add_loader(_job("serve", str(folder)), new := open_static(str(folder)))
             new.refresh()
     application = server.application(folder, upstream, routes)
     listener = server.listen(host, port)

@@ -23,7 +23,7 @@ VARIABLES = {
         ),
         loading.TORCH_COMPILE: (
             "Whether DeepSpeed's own `torch.compile` functions are compiled: `on`, `off`, or by "
-            "default `auto`, which compiles them where the node has the compilers."
+            "default `auto`, which compiles them if every rank has the compilers."
         ),
         loading.PATCHES_OFF: "The patches to turn off, by name, with commas between.",
     },

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import typer
 
-from ..cell import Cell
+from .. import schedule
+from ..cell import PlannedCell
 from ..ds_prebuilt_ops.spec.names import LOADER
-from ..farm import backlog, schedule
-from ..index import faults, open_static
-from ..index.outcomes import Outcome
+from ..index import backlog, faults, open_static
+from ..index.outcomes import BuildOutcome
 from ..job import Job
 from . import bar, display, failures
 
@@ -23,13 +23,13 @@ from . import bar, display, failures
 class _Terminal:
     as_json: bool
 
-    def begin(self, heading: str, label: str, cell: Cell) -> Callable[[str], None]:
+    def begin(self, heading: str, label: str, cell: PlannedCell) -> Callable[[str], None]:
         return display.progress(heading, label, cell.name)
 
     def fail(self, job: Job, what: str, error: Exception) -> tuple[str, Path]:
         return failures.report(job, what, error)
 
-    def end(self, outcome: Outcome) -> None:
+    def end(self, outcome: BuildOutcome) -> None:
         if bar.current:
             bar.current.end_cell(outcome.name)
         if outcome.wheel and not self.as_json:
@@ -38,7 +38,7 @@ class _Terminal:
 
 def build_cells(
     job: Job,
-    cells: Sequence[Cell],
+    cells: Sequence[PlannedCell],
     out: Path,
     backend: str,
     as_json: bool,

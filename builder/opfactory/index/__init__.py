@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import InputError
 from ..job import Job
 from .interface import ConflictError, Index
+from .s3 import S3Store
 from .static import StaticIndex
-from .store import FolderStore
+from .store import FolderStore, Store
 from .upload import UploadIndex
 
 __all__ = [
@@ -24,6 +27,20 @@ __all__ = [
 ]
 
 
+class _RemoteStore(NamedTuple):
+    open: Callable[[str], Store]
+    form: str
+    login: str
+    """Where its credentials go."""
+
+
+_STORES = {
+    "s3": _RemoteStore(S3Store, "s3://BUCKET/PREFIX", "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+}
+"""The places for a static index other than a folder, by their URLs' scheme."""
+STORE_FORMS = ", ".join(store.form for store in _STORES.values())
+
+
 def open_index(job: Job, location: str, simple_url: str | None = None) -> Index:
     """Open a folder, ``s3://BUCKET/PREFIX``, or the upload URL of an index server."""
     if location.startswith(("http://", "https://")):
@@ -35,18 +52,21 @@ def open_index(job: Job, location: str, simple_url: str | None = None) -> Index:
 
 def open_static(location: str, to_write: bool = True) -> StaticIndex:
     _check_login(location)
-    if location.startswith("s3://"):
-        from .s3 import S3Store
-
-        return StaticIndex(S3Store(location))
+    if store := store_of(location):
+        return StaticIndex(store.open(location))
     if "://" in location:
         raise InputError(
-            f"{redact(location)} is neither a folder nor s3://BUCKET/PREFIX. On an index server, "
+            f"{redact(location)} is neither a folder nor {STORE_FORMS}. On an index server, "
             "yank or remove a wheel with the server's own tools, then run `opfactory reindex URL`."
         )
     return StaticIndex(
         FolderStore.open(Path(location)) if to_write else FolderStore(Path(location))
     )
+
+
+def store_of(location: str) -> _RemoteStore | None:
+    scheme, found, _ = location.partition("://")
+    return _STORES.get(scheme) if found else None
 
 
 def printable(location: str) -> str:
@@ -57,13 +77,10 @@ def printable(location: str) -> str:
 
 def _check_login(location: str) -> None:
     """Refuse, without quoting it, a password that would be read and printed as a host or path."""
-    scheme, _, rest = location.partition("://")
-    login = rest.rpartition("@")[0]
-    if scheme == "s3":
+    login = location.partition("://")[2].rpartition("@")[0]
+    if store := store_of(location):
         if login and (":" in login or "/" not in login):
-            raise InputError(
-                "an S3 URL takes no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-            )
+            raise InputError(f"{store.form} takes no credentials. Set {store.login}.")
     elif re.search(r"[/?#\[\]\s]", login):
         raise InputError(
             "the index URL is malformed. Percent-encode any password in it, or leave that out "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from ..cell import Cell, Installed
+from ..cell import Installed, PlannedCell
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..errors import FactoryError
 from ..job import Job
@@ -24,7 +24,7 @@ def between(built: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     ]
 
 
-def refuse_changes(record: Record, inputs: dict[str, Any], cell: Cell) -> None:
+def refuse_changes(record: Record, inputs: dict[str, Any], cell: PlannedCell) -> None:
     published = record.binary.inputs if record.binary else {}
     changes = "".join(f"\n  - {line}" for line in between(published, inputs))
     if changes:
@@ -47,16 +47,17 @@ def warn_of_dropped_ops(
     target: Target,
     revision: int,
     ops: Collection[str],
-    inputs: dict[str, Any] | None = None,
+    inputs: dict[str, Any],
 ) -> None:
     """A portable wheel also drops ops with a release. Its ``inputs`` name its releases."""
     earlier = index.before(target, revision)
     if earlier is None:
         return
-    dropped = {"ops": sorted(set(earlier.ops) - set(ops))}
-    if inputs and target.is_portable:
-        held, releases = earlier.inputs["deepspeed"], inputs["deepspeed"]
-        dropped["deepspeed"] = [f"DeepSpeed {one}" for one in held if one not in releases]
+    lost = (one for one in earlier.releases if one not in inputs["deepspeed"])
+    dropped = {
+        "ops": sorted(set(earlier.ops) - set(ops)),
+        "deepspeed": [f"DeepSpeed {release}" for release in lost],
+    }
     for key, names in dropped.items():
         if names:
             job.progress(

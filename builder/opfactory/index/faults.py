@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..ds_prebuilt_ops.spec.filenames import wheel_name
-from ..ds_prebuilt_ops.spec.manifest import version_of
 from ..ds_prebuilt_ops.spec.names import REPAIR_COMMAND
 from ..recipes import Recipes
 from .record import Binary
@@ -29,13 +28,13 @@ def in_index(index: StaticIndex, recipes: Recipes) -> list[Faulty]:
         if record.binary and record.is_offered and record.yanked is None
     }
     newest = {
-        wheel_name(version_of(binary.target, 0), binary.target): (name, binary)
+        wheel_name(binary.target, 0): (name, binary)
         for name, binary in sorted(offered.items(), key=lambda item: item[1].revision)
     }
     return [
         Faulty(name, binary.axes, binary.revision, "; ".join(found), _fix(binary))
         for name, binary in newest.values()
-        if (found := recipes.faults_of(binary.ops, binary.inputs))
+        if (found := recipes.faults_of(binary.target, binary.ops, binary.inputs))
     ]
 
 

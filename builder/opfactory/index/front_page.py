@@ -10,6 +10,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from ..ds_prebuilt_ops.spec.filenames import wheel_name
 from ..ds_prebuilt_ops.spec.names import LOADER, numbers
 from .pages import path_of
 from .record import Binary, Record
@@ -49,10 +50,9 @@ class Tile:
         }
 
     @property
-    def cell(self) -> tuple[str, ...]:
+    def cell(self) -> str:
         """What its revisions have in common. Those of a portable wheel differ in their releases."""
-        target = self.binary.target
-        return (target.arch,) if target.is_portable else tuple(self.axes.values())
+        return wheel_name(self.binary.target, 0)
 
     @property
     def checked(self) -> dict[str, list[str]]:
@@ -89,13 +89,12 @@ class Tile:
 
 
 def render(records: list[Record]) -> bytes:
-    tiles: dict[tuple[str, ...], Tile] = {}
     every = [
         Tile(record, record.binary) for record in records if record.binary and record.is_offered
     ]
-    for tile in sorted(every, key=lambda tile: (tile.record.yanked is None, tile.binary.revision)):
-        tiles[tile.cell] = tile
-    tiles = {tuple(tile.axes.values()): tile for tile in tiles.values()}
+    every.sort(key=lambda tile: (tile.record.yanked is None, tile.binary.revision))
+    taken = {tile.cell: tile for tile in every}.values()
+    tiles = {tuple(tile.axes.values()): tile for tile in taken}
 
     # DeepSpeed, then a row for each torch, then a column for each Python; the newest first.
     grids: dict[str, dict[tuple[str, ...], dict[str, Tile]]] = defaultdict(dict)
@@ -122,17 +121,12 @@ def render(records: list[Record]) -> bytes:
         if tile.record.yanked is None
     ]
     pythons = sorted({tile.binary.target.python for tile in every}, key=numbers)
-    made: dict[object, tuple[Markup, Markup]] = {}
-
-    def parts(tile: Tile) -> tuple[Markup, Markup]:
-        """Thousands of wheels share one list of checks."""
-        key = (id(tile.record.verified), str(tile.record.gpu_runs), *tile.binary.gpu_arch)
-        if key not in made:
-            made[key] = _what_was_checked(tile)
-        return made[key]
-
     values = {"grids": grids, "pythons": pythons, "choices": choices}
-    return _template().render(values, parts=parts, path_of=path_of).encode(errors="replace")
+    return (
+        _template()
+        .render(values, parts=_what_was_checked, path_of=path_of)
+        .encode(errors="replace")
+    )
 
 
 def _what_was_checked(tile: Tile) -> tuple[Markup, Markup]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..ds_prebuilt_ops.errors import IndexUnreadableError
 from ..ds_prebuilt_ops.resolver.simple import parse_page
-from . import gathered, pages
+from . import pages, records_file
 from .pages import PACKAGES
 from .static import StaticIndex, for_project
 
@@ -17,7 +17,7 @@ _REINDEX = "Run `opfactory reindex`."
 def of_records(index: StaticIndex) -> Iterator[str]:
     """This one is quick. Without it, an index whose records cannot be read would look empty."""
     if not index.records() and index.filenames():
-        yield f"{gathered.FILENAME} is damaged or missing, so no wheel is listed. {_REINDEX}"
+        yield f"{records_file.FILENAME} is damaged or missing, so no wheel is listed. {_REINDEX}"
 
 
 def problems(index: StaticIndex) -> Iterator[str]:
@@ -42,7 +42,7 @@ def _of_files(index: StaticIndex) -> Iterator[str]:
                 yield f"{path} is missing. {fix}"
             elif sha256 and hashlib.sha256(data or b"").hexdigest() != sha256:
                 yield f"{path} does not match the hash in its record. {fix}"
-        if (beside := index.beside(name)) is None:
+        if (beside := index.sidecar_record(name)) is None:
             yield f"{name}.json is damaged or missing. {_REINDEX}"
         elif beside != record:
             yield f"{name}.json has a change, such as a yank, that the pages lack. {_REINDEX}"

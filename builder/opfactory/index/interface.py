@@ -8,7 +8,6 @@ from typing import Protocol
 
 from ..ds_prebuilt_ops.spec.filenames import wheel_name
 from ..ds_prebuilt_ops.spec.fit import Target
-from ..ds_prebuilt_ops.spec.manifest import version_of
 from ..ds_prebuilt_ops.spec.names import PERSONAL
 from ..errors import FactoryError, InputError
 from ..verified import Verified
@@ -32,6 +31,8 @@ class ConflictError(FactoryError):
 
 
 class Index(Protocol):
+    has_yanks: bool
+
     def serves(self, project: str, version: str | None = None) -> bool:
         """Whether installers can already get a project from it, so that we need not add it."""
 
@@ -44,19 +45,20 @@ class Index(Protocol):
         """Describe the revision of a cell that this one takes the place of."""
         if revision <= 1:  # Listing a large index takes long.
             return None
-        start, _, end = wheel_name(version_of(target, 0), target).partition("0-cp")
+        start, _, end = wheel_name(target, 0).partition("0-cp")
         pattern = re.compile(rf"{re.escape(start)}(\d+)-cp{re.escape(end)}")
         matches = filter(None, map(pattern.fullmatch, self.not_yanked()))
         names = {int(match[1]): match[0] for match in matches}
         earlier = [number for number in names if number < revision]
         return self.binary_of(names[max(earlier)]) if earlier else None
 
-    def ops_before(self, target: Target, revision: int) -> list[str]:
-        """It is there for older callers."""
-        earlier = self.before(target, revision)
-        return earlier.ops if earlier else []
-
-    def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
+    def add(
+        self,
+        filename: str,
+        data: bytes,
+        verified: Sequence[Verified] = (),
+        yanked: str | None = None,
+    ) -> bool:
         """Store a file, and return whether it is new. Raises ConflictError if it would change."""
 
     def refresh(self, changed: Collection[str] = ()) -> None:

@@ -16,7 +16,7 @@ FOLDER = ".outcomes"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BuildOutcome:
     name: str
     cell: dict[str, str]
     revision: int
@@ -29,21 +29,21 @@ class Outcome:
     log: str | None = None
 
 
-def keep(store: Store, outcome: Outcome) -> None:
+def keep(store: Store, outcome: BuildOutcome) -> None:
     data = json.dumps({"format": 1, **asdict(outcome)}, indent=1).encode()
     with contextlib.suppress(OSError):  # A full disk may be what has failed the cell.
         store.update(f"{FOLDER}/{outcome.name}.json", lambda _: data)
 
 
-def of(store: Store, name: str) -> Outcome | None:
+def of(store: Store, name: str) -> BuildOutcome | None:
     try:
         data = json.loads(store.read(f"{FOLDER}/{name}.json") or b"")
         check_format(data, f"the outcome of {name}")
-        return from_fields(Outcome, data)
+        return from_fields(BuildOutcome, data)
     except DAMAGE:
         return None
 
 
-def failures(store: Store) -> list[Outcome]:
+def failures(store: Store) -> list[BuildOutcome]:
     found = (of(store, name.removesuffix(".json")) for name in sorted(store.names(FOLDER)))
     return [outcome for outcome in found if outcome and outcome.outcome == "failed"]

@@ -44,9 +44,12 @@ class Binary:
     @property
     def axes(self) -> dict[str, str]:
         axes = {axis: getattr(self.cell, axis) for axis in AXES}
-        if self.cell.is_portable:
-            axes["deepspeed"] = ",".join(self.inputs["deepspeed"])
-        return axes
+        return axes | {"deepspeed": ",".join(self.releases) or self.cell.deepspeed}
+
+    @property
+    def releases(self) -> list[str]:
+        """Those of DeepSpeed that a portable wheel was built from."""
+        return list(self.inputs.get("deepspeed", ()))
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class Record:
     gpu_runs: list[GpuRun] = field(default_factory=list)
     uploaded: str | None = None
     """When it came onto this index, in UTC, as PEP 700 writes it."""
+    stored: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The JSON that it was read from. A later factory's keys in that are written again."""
 
     @property
     def is_offered(self) -> bool:
@@ -84,22 +89,21 @@ class Record:
         # Not asdict(), whose deep copies take seconds on an index of thousands of wheels.
         binary = self.binary and {**vars(self.binary), "cell": vars(self.binary.target)}
         rows = {key: [vars(row) for row in getattr(self, key)] for key in ("verified", "gpu_runs")}
-        return {"format": FORMAT, **vars(self), "binary": binary, **rows}
+        own = {"format": FORMAT, **vars(self), "binary": binary, **rows}
+        return dict(_overlay(own.pop("stored"), own))
 
     def dumps(self) -> bytes:
         return json.dumps(self.to_json(), indent=1).encode()
 
     @classmethod
-    def from_json(cls, data: dict[str, Any], verified: list[Verified] | None = None) -> Record:
-        """``verified`` is that part of the data, if it has been read already."""
+    def from_json(cls, data: dict[str, Any]) -> Record:
         check_format(data, f"the record of {data.get('filename', 'a file')}")
         binary = data["binary"]
         if binary:
             binary = from_fields(Binary, {**binary, "cell": from_fields(Target, binary["cell"])})
-        verified = verified or [from_fields(Verified, row) for row in data["verified"]]
+        verified = [from_fields(Verified, row) for row in data["verified"]]
         runs = [from_fields(GpuRun, row) for row in data.get("gpu_runs", ())]
-        own = {**data, "binary": binary, "verified": verified, "gpu_runs": runs}
-        del own["format"]
+        own = {**data, "binary": binary, "verified": verified, "gpu_runs": runs, "stored": data}
         if own.get("yanked"):  # An earlier release stored any bytes that a shell gave it.
             own["yanked"] = own["yanked"].encode(errors="backslashreplace").decode()
         record = from_fields(cls, own)
@@ -115,6 +119,12 @@ class Record:
             return cls.from_json(json.loads(data))
         except DAMAGE:
             return None
+
+
+def _overlay(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: _overlay(old.get(key), value) for key, value in new.items()}
+    return new
 
 
 def check_format(data: dict[str, Any], what: str) -> None:

@@ -23,7 +23,7 @@ from ..errors import FactoryError
 from .interface import ConflictError, Index
 from .record import Record
 
-FRONT_SERIAL = 1
+METAPACKAGE_SERIAL = 1
 """No selector has this number. It is that of the wheel which requires the portable one, so a solver
 tries that wheel after the selectors, and before the backstop."""
 
@@ -101,15 +101,11 @@ def renew(
     A published file never changes, so each new catalog is a new post-release of the loader.
     ``list_wheels`` is given the previous catalog, to spare it from reading those wheels again.
     """
-    written: dict[bytes, Catalog] = {}
     for _round in range(_MAX_ROUNDS):
         # In this order, whoever wins the next serial number has seen what its predecessor saw.
         previous = read_newest()
         files = _unpack(previous) if previous else {}
-        old = Catalog("0.post0", [])
-        if files:  # What this call has just written need not be read again.
-            text = files[catalog.FILENAME]
-            old = written.get(text) or Catalog.loads(text)
+        old = Catalog.loads(files[catalog.FILENAME]) if files else Catalog("0.post0", [])
         wheels = sorted(list_wheels(old.wheels), key=_ORDER)
         if previous is None and index.serves(PORTABLE) and not index.serves(BINARY):
             return  # There is nothing to choose, so no code need run at install time.
@@ -120,26 +116,19 @@ def renew(
             version, wheels = f"{loader_version}.post0", []
             own = distribution.package_files().items()
             package = {name.replace("/", "_sdist/", 1): data for name, data in own}
-        elif old.is_backstop or _differ(old.wheels, wheels):
+        elif old.is_backstop or set(old.wheels) != set(wheels):
             # An older factory must not take a newer loader away from the index's users.
-            version = f"{loader}.post{max(int(serial), FRONT_SERIAL) + 1}"
+            version = f"{loader}.post{max(int(serial), METAPACKAGE_SERIAL) + 1}"
             package = {name: data for name, data in files.items() if "/" in name}
         else:
             return
         with contextlib.suppress(ConflictError):
-            contents = Catalog(version, wheels)
-            text = contents.dumps().encode()
-            written[text] = contents
+            text = Catalog(version, wheels).dumps().encode()
             index.add(f"ds_prebuilt_ops-{version}.tar.gz", _pack(version, text, package))
     raise FactoryError(
         "the index does not list the selector that was uploaded to it. If it caches its pages, "
         "wait, and then run `opfactory reindex`."
     )
-
-
-def _differ(old: list[Candidate], new: list[Candidate]) -> bool:
-    """Hashing 20,000 of each is left for last."""
-    return len(old) != len(new) or (old != new and set(old) != set(new))
 
 
 def _pack(version: str, wheels: bytes, package: dict[str, bytes]) -> bytes:

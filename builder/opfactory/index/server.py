@@ -5,41 +5,40 @@ from __future__ import annotations
 import copy
 import hashlib
 import json
+import logging
 import re
 import socket
 from collections.abc import Sequence
 from pathlib import Path
 
 import uvicorn
-from packaging.utils import InvalidName, canonicalize_name
+from packaging.utils import InvalidName, canonicalize_name, is_normalized_name
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from ..ds_prebuilt_ops.errors import IndexUnreadableError
 from ..ds_prebuilt_ops.spec.names import LOADER
 from ..errors import FactoryError, InputError
 from .pages import PACKAGES
-from .upstream import merged
+from .upstream import RELAYED, Upstream
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _HTML = "application/vnd.pypi.simple.v1+html"
 
 
-def application(root: Path, upstream: str | None, more: Sequence[Route] = ()) -> Starlette:
+def application(root: Path, upstream_url: str | None, more: Sequence[Route] = ()) -> Starlette:
     if not (root / PACKAGES).is_dir():
         raise InputError(
             f"{root} is not an index: it has no {PACKAGES}/ folder. Run `opfactory build` first."
         )
     if not (root / "simple").is_dir():
         raise InputError(f"{root} has no pages. Make them with: opfactory reindex {root}")
-    if upstream and not re.fullmatch(r"https?://[^/@\s]+(/\S*)?", upstream):
-        raise InputError(
-            "--upstream takes an http or https URL with no credentials: every client sees it."
-        )
+    upstream = Upstream(upstream_url) if upstream_url else None
 
     def front_page(request: Request) -> Response:
         return _page(request, _read(root / "index.html"), "text/html")
@@ -52,15 +51,28 @@ def application(root: Path, upstream: str | None, more: Sequence[Route] = ()) ->
             name = canonicalize_name(request.path_params["name"], validate=True)
         except InvalidName:
             return PlainTextResponse("Not a project name.\n", 404)
-        # Never our own names: a public package could take one that is not published here yet.
-        ours = name.startswith((LOADER, "opfactory"))
-        if upstream and not ours and not (root / "simple" / name).is_dir():
-            return RedirectResponse(f"{upstream.rstrip('/')}/{name}/", 302)
-        own = _read(root / "simple" / name / "index.json") if upstream and not ours else None
-        if upstream and own:
-            kind = _kind(request)
-            return _page(request, merged(json.loads(own), upstream, kind == _JSON), kind)
-        return _negotiated(root / "simple" / name, request)
+        folder = root / "simple" / name
+        if upstream is None or _is_ours(name):
+            return _negotiated(folder, request)
+        own, kind = _read(folder / "index.json"), _kind(request)
+        if upstream.is_public and own is None:
+            return RedirectResponse(f"{upstream.url.rstrip('/')}/{name}/", 302)
+        return _page(
+            request, upstream.page(name, json.loads(own) if own else None, kind == _JSON), kind
+        )
+
+    def relayed(request: Request) -> Response:
+        name, filename = request.path_params["name"], request.path_params["filename"]
+        chunks = None
+        if upstream and not upstream.is_public and is_normalized_name(name) and not _is_ours(name):
+            try:
+                chunks = upstream.file(name, filename)
+            except IndexUnreadableError as error:
+                logging.getLogger("uvicorn.error").warning("%s", upstream.without_path(error))
+                return PlainTextResponse("The upstream index did not give that file.\n", 502)
+        if chunks is None:
+            return _page(request, None, "")
+        return StreamingResponse(chunks, media_type="application/octet-stream")
 
     # Only for pages: wheels are compressed already.
     gzip = [Middleware(GZipMiddleware, compresslevel=4)]
@@ -69,10 +81,16 @@ def application(root: Path, upstream: str | None, more: Sequence[Route] = ()) ->
             Route("/", front_page, middleware=gzip),
             Route("/simple/", projects, middleware=gzip),
             Route("/simple/{name}/", project, middleware=gzip),
+            Route(f"/{RELAYED}/{{name}}/{{filename}}", relayed),
             *more,
             Mount(f"/{PACKAGES}", StaticFiles(directory=root / PACKAGES)),
         ]
     )
+
+
+def _is_ours(name: str) -> bool:
+    """These never go upstream: a public package could take one that is not published here yet."""
+    return name.startswith((LOADER, "opfactory"))
 
 
 def listen(host: str, port: int) -> socket.socket:

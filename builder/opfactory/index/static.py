@@ -16,9 +16,7 @@ from ..ds_prebuilt_ops.resolver.rank import Candidate
 from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PERSONAL, PORTABLE, PORTABLE_PACKAGE
 from ..errors import FactoryError, InputError, suggest
 from ..verified import Verified
-from . import front_page, pages, selector
-from .gathered import FILENAME as _ALL_RECORDS
-from .gathered import Gathered
+from . import front_page, pages, records_file, selector
 from .interface import ConflictError, Index, refuse_personal
 from .pages import PACKAGES
 from .record import Binary, Record, describe
@@ -28,11 +26,14 @@ _Records = dict[str, Record]
 
 
 class StaticIndex(Index):
+    has_yanks = True
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.damaged: set[str] = set()
         """The records that could not be read. A write makes each again, from its file."""
-        self._gathered = Gathered()
+        self._parsed: tuple[bytes | None, _Records] = (None, {})
+        """The last contents of records.json, which every page is made from."""
         self._pace: selector.Pace | None = None
 
     @contextlib.contextmanager
@@ -71,7 +72,13 @@ class StaticIndex(Index):
     def read(self, filename: str) -> bytes:
         return self.store.read(f"{PACKAGES}/{filename}") or b""
 
-    def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
+    def add(
+        self,
+        filename: str,
+        data: bytes,
+        verified: Sequence[Verified] = (),
+        yanked: str | None = None,
+    ) -> bool:
         """Store a file, and return whether it is new. ``refresh`` then links it."""
         record, metadata = describe(filename, data)
         refuse_personal(record)
@@ -80,7 +87,7 @@ class StaticIndex(Index):
         is_new = self.store.create(path, data)
         if not is_new and self.store.read(path) != data:
             raise ConflictError(filename)
-        self._write_record(record, metadata, known, verified)
+        self._write_record(replace(record, yanked=yanked), metadata, known, verified)
         return is_new
 
     def set_yanked(self, names: Iterable[str], reason: str | None) -> list[str]:
@@ -140,12 +147,12 @@ class StaticIndex(Index):
         self.refresh(self.filenames())
 
     def records(self) -> _Records:
-        return self._parse(self.store.read(_ALL_RECORDS))
+        return self._parse(self.store.read(records_file.FILENAME))
 
     def _record(self, filename: str) -> Record:
-        return self.beside(filename) or self._adopt(filename, self.records().get(filename))
+        return self.sidecar_record(filename) or self._adopt(filename, self.records().get(filename))
 
-    def beside(self, filename: str) -> Record | None:
+    def sidecar_record(self, filename: str) -> Record | None:
         """Return the record that lies beside a file. ``records`` has only a copy."""
         data = self.store.read(f"{PACKAGES}/{filename}.json")
         record = Record.loads(data or b"")
@@ -158,7 +165,7 @@ class StaticIndex(Index):
     def _adopt(self, filename: str, known: Record | None) -> Record:
         """Write a file's record from the file itself."""
         record, metadata = describe(filename, self.store.read(f"{PACKAGES}/{filename}") or b"")
-        beside = self.beside(filename)
+        beside = self.sidecar_record(filename)
         if beside and beside.sha256 != record.sha256:
             raise FactoryError(
                 f"{filename} has changed since it was published. Restore it or remove it. To "
@@ -189,9 +196,10 @@ class StaticIndex(Index):
             record = replace(
                 record,
                 verified=old.verified or list(verified),
-                yanked=old.yanked,
+                yanked=record.yanked if old.yanked is None else old.yanked,
                 gpu_runs=old.gpu_runs,
                 uploaded=old.uploaded or modified,
+                stored=old.stored,
             )
             return record.dumps()
 
@@ -204,21 +212,22 @@ class StaticIndex(Index):
         for filename in self.filenames():
             record = known.get(filename) or self._record(filename)
             if record.uploaded is None:  # From before records held that.
-                self._write_record(record, None, record)
+                self._write_record(replace(record, yanked=None), None, record)
                 stale.add(filename)
 
         def gather(data: bytes | None) -> bytes:
             records, old = {}, self._parse(data)
             for name in self.filenames():
-                record = (None if name in stale else old.get(name)) or self.beside(name)
+                record = (None if name in stale else old.get(name)) or self.sidecar_record(name)
                 if record:
                     records[name] = record
             if data and records == old:
                 return data
-            self._gathered = self._gathered.with_records(records)
-            return self._gathered.data or b""
+            data = records_file.dumps(records)
+            self._parsed = (data, records)
+            return data
 
-        self.store.update(_ALL_RECORDS, gather)
+        self.store.update(records_file.FILENAME, gather)
 
     def _modified(self, filename: str) -> str:
         return self.store.modified(f"{PACKAGES}/{filename}").strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -247,9 +256,9 @@ class StaticIndex(Index):
         self.store.update(path, lambda _: render(list(self.records().values())))
 
     def _parse(self, data: bytes | None) -> _Records:
-        if data != self._gathered.data:
-            self._gathered = Gathered.parse(data)
-        return self._gathered.records
+        if data != self._parsed[0]:
+            self._parsed = (data, records_file.loads(data))
+        return self._parsed[1]
 
 
 def _is_personal(filename: str) -> bool:

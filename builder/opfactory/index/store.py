@@ -13,9 +13,6 @@ from filelock import FileLock
 
 from ..errors import InputError
 
-_LARGE = 16 << 20
-"""The list of all records is looked at for every page. From this size on, it is read only once."""
-
 
 class Store(Protocol):
     """Every write is atomic: a reader sees a whole file or none, whenever the writer dies."""
@@ -39,7 +36,6 @@ class Store(Protocol):
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._large: tuple[object, bytes] = (None, b"")
         self._file_lock: FileLock | None = None
 
     @classmethod
@@ -56,13 +52,7 @@ class FolderStore:
 
     def read(self, path: str) -> bytes | None:
         try:
-            with (self.root / path).open("rb") as file:
-                status = os.fstat(file.fileno())
-                if status.st_size < _LARGE or not path.endswith(".json"):
-                    return file.read()
-                if _identity(status) != self._large[0]:
-                    self._large = (_identity(status), file.read())
-                return self._large[1]
+            return (self.root / path).read_bytes()
         except FileNotFoundError:
             return None
 
@@ -88,8 +78,6 @@ class FolderStore:
             new = change(old)
             if new != old:
                 self._write(path, new)
-                if len(new) >= _LARGE and path.endswith(".json"):
-                    self._large = (_identity((self.root / path).stat()), new)
 
     def _lock(self) -> FileLock:
         # The kernel frees it when its holder dies, so there is never a lock to delete.
@@ -111,18 +99,15 @@ class FolderStore:
         staged.replace(self.root / path)
 
     def _make_folder(self, folder: Path) -> None:
-        if not folder.is_dir():
-            if folder != self.root:
-                self._make_folder(folder.parent)
+        if folder == self.root:  # Its mode says who may read, so that is left to the umask.
+            folder.mkdir(parents=True, exist_ok=True)
+        elif not folder.is_dir():
+            self._make_folder(folder.parent)
             with contextlib.suppress(FileExistsError):
-                folder.mkdir(parents=True)
+                folder.mkdir()
                 folder.chmod(self._mode(0o755))
 
     def _mode(self, readable: int) -> int:
-        """Whatever the umask, a web server can read, and a group that has the root can write."""
+        """Whoever may enter the root can read, and a group that has the root can write."""
         inherited = 0o2020 if readable & 0o100 else 0o020
         return readable | (self.root.stat().st_mode & inherited)
-
-
-def _identity(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_ctime_ns

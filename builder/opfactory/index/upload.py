@@ -25,11 +25,13 @@ from .record import Binary, describe
 
 _PAUSES = (1, 2, 4, 8, 15, *[30] * 29)
 """In seconds."""
-CODE_ARTIFACT = r"(?<!/api)/pypi/[^/]+/simple/$"
-"""Its indexes have no root page, so only the form of the URL tells a new one from a mistake."""
+WITHOUT_ROOT_PAGE = r"(://[^/]+/pypi/[^/]+|/_packaging/[^/]+/pypi)/simple/$"
+"""The indexes of CodeArtifact and Azure Artifacts. Only a URL's form tells one from a mistake."""
 
 
 class UploadIndex(Index):
+    has_yanks = False
+
     def __init__(self, job: Job, url: str, simple_url: str | None) -> None:
         parts = urlsplit(url)
         self._job = job
@@ -66,7 +68,13 @@ class UploadIndex(Index):
         link = next(link for link in self._binaries() if link.filename == filename)
         return describe(filename, self._client.download(link))[0].binary
 
-    def add(self, filename: str, data: bytes, verified: Sequence[Verified] = ()) -> bool:
+    def add(
+        self,
+        filename: str,
+        data: bytes,
+        verified: Sequence[Verified] = (),
+        yanked: str | None = None,
+    ) -> bool:
         record = describe(filename, data)[0]
         refuse_personal(record)
         project = record.project
@@ -100,11 +108,11 @@ class UploadIndex(Index):
     def _simple_url(self) -> str:
         if self._given_simple_url:
             return self._given_simple_url
-        base = self._url.rstrip("/").removesuffix("/legacy")
+        base = re.sub(r"/legacy$|(/_packaging/[^/]+/pypi)/upload$", r"\1", self._url.rstrip("/"))
         failure: Exception = InputError(
             f"found no simple index below {self._url}. Name it with --index-url URL."
         )
-        if re.search(CODE_ARTIFACT, f"{base}/simple/"):
+        if re.search(WITHOUT_ROOT_PAGE, f"{base}/simple/"):
             return f"{base}/simple"
         # pypiserver takes any other name for a project's, so devpi's spelling comes second.
         for url in (f"{base}/simple", f"{base}/+simple"):

@@ -1,7 +1,8 @@
 """From a matrix file to cells."""
 
 from .estimate import estimate
-from .expand import Plan, check_named_ops, expand, lone_cell, settle
+from .exact import check_named_ops, lone_cell, settle
+from .expand import Plan, expand
 from .portable import lone_cell as lone_portable_cell
 from .portable import ops_of as portable_ops_of
 from .reader import Matrix, read

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..cell import AXES, PYPI
-from ..recipes import Recipes, load
+from ..recipes import Recipes
 from ..recipes.yamlfile import Place
 from .filters import Rows, positions, pypi_flavour
 from .reader import Matrix, Rule, listed
@@ -48,11 +48,6 @@ def combine(matrix: Matrix, recipes: Recipes) -> list[Combination]:
                 added[key] = Combination(axes, settings | rule.settings, place)
             _check_count(matrix, len(added))
     return [*originals.values(), *added.values()]
-
-
-def satisfies(axes: dict[str, Any], wanted: dict[str, list[Any]]) -> bool:
-    """Whether each axis has one of its wanted values. For many rows, use ``Rows`` itself."""
-    return bool(Rows([axes], load()).matching(wanted))
 
 
 def _additions(

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..cell import Cell, Releases
+from ..cell import PlannedCell, PortableCell
 
-# CPU seconds for a cell of the `training` set without shortcuts, and how many ops that is.
+# CPU seconds for a cell of the `training` set, and how many ops that is.
 _CPU_CELL, _CPU_OPS = 1730, 7
 _CUDA_CELL, _CUDA_OPS = 2100, 11
 _EACH_GPU_ARCH = 74
@@ -26,13 +26,13 @@ class Estimate:
     gigabytes: float
 
 
-def estimate(cells: Sequence[Cell]) -> Estimate:
+def estimate(cells: Sequence[PlannedCell]) -> Estimate:
     seconds, stacks = 0.0, set()
     for cell in cells:
         stack = (cell.deepspeed, cell.torch, cell.cuda, cell.arch)
         gpus = _USUAL_GPU_ARCHS if "auto" in cell.gpu_arch else len(cell.gpu_arch)
-        if isinstance(cell.deepspeed, Releases):
-            seconds += _PORTABLE_CELL + _PORTABLE_RELEASE * len(cell.deepspeed.versions)
+        if isinstance(cell, PortableCell):
+            seconds += _PORTABLE_CELL + _PORTABLE_RELEASE * len(cell.releases)
         elif cell.flavour.is_cpu:
             seconds += _CPU_CELL * len(cell.ops) / _CPU_OPS
         else:

@@ -59,3 +59,10 @@ def by_generation(gpu_arch: Sequence[str], firsts: list[str]) -> dict[str, tuple
             first = max(reached, key=numbers)
             groups[first] = (*groups.get(first, ()), arch)
     return groups
+
+
+def told_up_to(newest: str, gpu_arch: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """For a builder that misreads any later architecture, ``newest`` stands for those too."""
+    later = tuple(name for name in gpu_arch if newest and numbers(name) >= numbers(newest))
+    told: dict[str, tuple[str, ...]] = {name: (name,) for name in gpu_arch if name not in later}
+    return told | ({newest: later} if later else {})

@@ -2,42 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..cell import Cell, Release, Releases, host_arch
+from ..cell import PortableCell, Release, Releases, host_arch
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.names import ANY, PERSONAL, numbers
-from ..recipes import Recipes, matches
+from ..recipes import Fix, Recipes, matches
 from ..recipes.yamlfile import Place
-from . import gpus, spelling
+from . import contents, spelling
 from .combinations import Combination
-
-NOT_PORTABLE = "only exact wheels have it"
-_NEEDS_TOOLKIT = "it is for GPUs, and this wheel was built with `cuda: cpu`"
+from .contents import NoCellError
 
 
-def why_not(axes: dict[str, Any], recipes: Recipes) -> str:
-    """Say why a combination that has an ``any`` is no part of a portable cell."""
+def check(axes: dict[str, Any], recipes: Recipes) -> None:
+    """Raise NoCellError if a combination that has an ``any`` is no part of a portable cell."""
     origin, releases = axes["deepspeed"], recipes.portable.deepspeed
     if (axes["python"], axes["torch"]) != (ANY, ANY):
-        return "`python: any` and `torch: any` go only with each other"
+        raise NoCellError("`python: any` and `torch: any` go only with each other")
     toolkit = recipes.toolchain.cuda.get(axes["cuda"])
     if axes["cuda"] != CPU and not (toolkit and toolkit.nvcc):
-        return (
+        raise NoCellError(
             "a portable cell's `cuda` names the toolkit that compiles it, such as "
             f"{recipes.portable.cuda}, or is `cpu`"
         )
     if not (isinstance(origin, Release) and matches(origin.version, releases)):
-        return f"a portable wheel is built from DeepSpeed's releases {releases}, and not {origin}"
+        raise NoCellError(
+            f"a portable wheel is built from DeepSpeed's releases {releases}, and not {origin}"
+        )
     if axes["arch"] not in recipes.toolchain.machines:
-        return f"there is no toolchain for {axes['arch']}"
-    return ""
+        raise NoCellError(f"there is no toolchain for {axes['arch']}")
 
 
-def cells(combinations: Sequence[Combination], place: Place, recipes: Recipes) -> list[Cell]:
-    """Return one for each machine type."""
+def cells(
+    combinations: Sequence[Combination], place: Place, recipes: Recipes
+) -> list[tuple[PortableCell, dict[str, str]]]:
+    """Return one for each machine type, and why it cannot have any op that it names."""
     machines: dict[str, list[Combination]] = {}
     for combination in combinations:
         machines.setdefault(combination.axes["arch"], []).append(combination)
@@ -50,51 +50,65 @@ def cells(combinations: Sequence[Combination], place: Place, recipes: Recipes) -
                 )
     try:
         return [_cell(parts, recipes) for parts in machines.values()]
-    except ValueError as error:
-        raise place.error(f"{error}. Change `cuda` or `gpu_arch`.") from None
+    except NoCellError as error:
+        raise place.error(
+            f"there can be no portable wheel: {error}. Change `cuda`, `gpu_arch` or `ops`."
+        ) from None
 
 
 def lone_cell(
     release: str, gpu_arch: Sequence[str], ops: Sequence[str], for_gpu: bool, recipes: Recipes
-) -> Cell | None:
-    """Make the cell for one environment. There is none if one of its ops needs an exact wheel."""
+) -> PortableCell | None:
+    """Make the cell for one environment, of those ops that a portable wheel can have."""
     axes = {"deepspeed": Release(release), "python": ANY, "torch": ANY, "arch": host_arch()}
-    axes["cuda"] = recipes.portable.cuda if for_gpu else CPU
-    if why_not(axes, recipes):
-        return None
     try:
         settings = spelling.settings(gpu_arch or ["auto"], ops, PERSONAL, recipes)
-        cell = _cell([Combination(axes, settings)], recipes)
-    except ValueError:
+        wanted = recipes.ops_named_by(settings["ops"])
+        has_gpu_op = ops_of(release, wanted, recipes, for_gpu) != ops_of(release, wanted, recipes)
+        axes["cuda"] = recipes.portable.cuda if has_gpu_op else CPU
+        check(axes, recipes)
+        refused = _cell([Combination(axes, settings)], recipes)[1]
+        settings["ops"] = [word for word in settings["ops"] if word not in refused]
+        return _cell([Combination(axes, settings)], recipes)[0]
+    except (ValueError, NoCellError):
         return None
-    offered = ops_of(release, cell.ops, recipes, cell.cuda)
-    usable = {*offered.get("cpu", ()), *(offered.get("cuda", ()) if for_gpu else ())}
-    if NOT_PORTABLE in dict(cell.omitted).values() or not usable.issuperset(cell.named_ops):
-        return None
-    needs_toolkit = offered != ops_of(release, cell.ops, recipes)
-    return cell if needs_toolkit else replace(cell, cuda=CPU, gpu_arch=())
 
 
 def ops_of(
-    release: str, ops: Sequence[str], recipes: Recipes, cuda: str = CPU
+    release: str, ops: Iterable[str], recipes: Recipes, has_toolkit: bool = False
 ) -> dict[str, tuple[str, ...]]:
     """Return those of ``ops`` that a portable wheel takes from a release, by accelerator."""
-
-    def is_offered(name: str, accelerator: str) -> bool:
-        releases = getattr(recipes.ops.ops[name], accelerator)
-        return releases is not None and matches(release, releases)
-
-    found = {
-        accelerator: tuple(name for name in ops if name in names and is_offered(name, accelerator))
-        for accelerator, names in _offered(recipes, cuda).items()
-    }
+    found: dict[str, tuple[str, ...]] = {"cpu": (), "cuda": ()}
+    for name in sorted(set(ops) & recipes.ops.ops.keys()):
+        recipe = recipes.ops.ops[name]
+        for accelerator in recipe.accelerators(release) if recipe.portable else ():
+            if has_toolkit or (accelerator, recipe.portable) != ("cuda", "gpu"):
+                found[accelerator] += (name,)
     return {accelerator: names for accelerator, names in found.items() if names}
 
 
-def _offered(recipes: Recipes, cuda: str) -> dict[str, list[str]]:
-    recipe = recipes.portable
-    on_gpu = [] if cuda == CPU else recipe.gpu_ops
-    return {"cpu": recipe.ops["cpu"], "cuda": [*recipe.ops["cuda"], *on_gpu]}
+def _cell(parts: list[Combination], recipes: Recipes) -> tuple[PortableCell, dict[str, str]]:
+    axes, cuda = parts[0].axes, parts[0].axes["cuda"]
+    releases = sorted({part.axes["deepspeed"].version for part in parts}, key=numbers)
+
+    def fixes(name: str) -> list[Fix]:
+        built_on = axes | {"torch": recipes.portable.torch}
+        return [recipes.fix(name, release, built_on) for release in releases]
+
+    def why_not(name: str, _: object) -> str:
+        recipe = recipes.ops.ops.get(name)
+        if not (recipe and recipe.portable):
+            return "only exact wheels have it"
+        if any(ops_of(release, [name], recipes, cuda != CPU) for release in releases):
+            return ""
+        if any(map(recipe.accelerators, releases)):
+            return "it is for GPUs, and this wheel was built with `cuda: cpu`"
+        return "none of these releases has it"
+
+    auto = _every_gpu(cuda, recipes) if cuda != CPU else []
+    chosen = contents.choose(parts[0].settings, cuda, auto, fixes, why_not, recipes)
+    joined: dict[str, Any] = axes | {"deepspeed": Releases(tuple(releases))}
+    return PortableCell(**joined, **chosen.fields), chosen.refusals
 
 
 def _every_gpu(cuda: str, recipes: Recipes) -> list[str]:
@@ -104,36 +118,3 @@ def _every_gpu(cuda: str, recipes: Recipes) -> list[str]:
         if numbers(name) >= numbers(recipes.portable.oldest_gpu):
             lowest.setdefault(numbers(name)[0], name)
     return list(lowest.values())
-
-
-def _cell(parts: list[Combination], recipes: Recipes) -> Cell:
-    """Raises ValueError if its toolkit can compile for none of its GPUs."""
-    axes, settings = parts[0].axes, parts[0].settings
-    releases = sorted({part.axes["deepspeed"].version for part in parts}, key=numbers)
-    named = {name for name in settings["ops"] if name not in recipes.op_sets}
-    wanted = named | {name for word in settings["ops"] for name in recipes.op_sets.get(word, [])}
-    # The fixes are read for the torch that the builders run on.
-    built_on = axes | {"torch": recipes.portable.torch}
-    needs = {n for op in wanted for one in releases for n in recipes.fix(op, one, built_on).needs}
-    wanted |= needs
-    offers = [ops_of(release, sorted(wanted), recipes, axes["cuda"]) for release in releases]
-    ops = {name for offer in offers for names in offer.values() for name in names}
-    reasons = dict.fromkeys(recipes.portable.gpu_ops, _NEEDS_TOOLKIT)
-    for names in _offered(recipes, axes["cuda"]).values():
-        reasons |= dict.fromkeys(names, "none of these releases has it")
-    gpu_arch: tuple[str, ...] = ()
-    if axes["cuda"] != CPU:
-        every = _every_gpu(axes["cuda"], recipes)
-        gpu_arch = gpus.select(settings["gpu_arch"], every, axes["cuda"], recipes)[0]
-    return Cell(
-        deepspeed=Releases(tuple(releases)),
-        python=ANY,
-        torch=ANY,
-        cuda=axes["cuda"],
-        arch=axes["arch"],
-        gpu_arch=gpu_arch,
-        ops=tuple(sorted(ops)),
-        named_ops=tuple(sorted(named)),
-        omitted=tuple((name, reasons.get(name, NOT_PORTABLE)) for name in sorted(wanted - ops)),
-        revision=settings["revision"],
-    )

@@ -68,7 +68,7 @@ def read(path: Path, profile: str | None, recipes: Recipes) -> Matrix:
     if "torch" in keys and all(cuda for _, cuda in keys["torch"]):
         keys.setdefault("cuda", [])
     examples = {
-        "deepspeed": recipes.ops.newest,
+        "deepspeed": recipes.newest_release,
         "python": "current",
         "torch": "2.13.0",
         "cuda": CPU,
@@ -152,7 +152,7 @@ class _Reader:
     def check_unknown_ops(self) -> None:
         """An op that the recipes lack is a typo, unless a fork or a newer release may have it."""
         if self._unknown_ops and all(
-            isinstance(origin, Release) and self._recipes.describe(origin.version)
+            isinstance(origin, Release) and self._recipes.knows_release(origin.version)
             for origin in self._origins
         ):
             word = self._unknown_ops[0]

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from ..cell import Cell, Release
+from ..cell import PlannedCell, Release
 from ..ds_prebuilt_ops.spec.names import numbers
 
 
-def sample(cells: Sequence[Cell]) -> list[Cell]:
+def sample(cells: Sequence[PlannedCell]) -> list[PlannedCell]:
     """Return the corners, and enough other cells that every value of every axis occurs.
 
     The choice depends on the cells alone, and not on the order in which the matrix lists them.
@@ -18,14 +18,14 @@ def sample(cells: Sequence[Cell]) -> list[Cell]:
     values = {cell: tuple(cell.axes.items()) for cell in sorted(cells, key=_age)}
     supply = Counter(value for own in values.values() for value in own)
     used: Counter[tuple[str, str]] = Counter()
-    chosen: set[Cell] = set()
+    chosen: set[PlannedCell] = set()
 
-    def cost(cell: Cell) -> tuple[Fraction, int]:
+    def cost(cell: PlannedCell) -> tuple[Fraction, int]:
         # A rare value has few other chances to occur. After that, spread the values evenly.
         gain = sum(Fraction(1, supply[value]) for value in values[cell] if not used[value])
         return -Fraction(gain), sum(used[value] for value in values[cell])
 
-    def take_one(candidates: Iterable[Cell]) -> None:
+    def take_one(candidates: Iterable[PlannedCell]) -> None:
         best = min(candidates, key=cost)
         chosen.add(best)
         used.update(values[best])
@@ -39,7 +39,7 @@ def sample(cells: Sequence[Cell]) -> list[Cell]:
     return [cell for cell in cells if cell in chosen]
 
 
-def _corners(cells: list[Cell]) -> list[list[Cell]]:
+def _corners(cells: list[PlannedCell]) -> list[list[PlannedCell]]:
     """The oldest DeepSpeed on its newest torch, and the newest on its oldest. Forks have no age."""
     releases = [cell for cell in cells if isinstance(cell.deepspeed, Release)]
     corners = []
@@ -51,5 +51,5 @@ def _corners(cells: list[Cell]) -> list[list[Cell]]:
     return corners
 
 
-def _age(cell: Cell) -> list[tuple[tuple[int, ...], str]]:
+def _age(cell: PlannedCell) -> list[tuple[tuple[int, ...], str]]:
     return [(numbers(value), value) for value in cell.axes.values()]

@@ -4,36 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import recipes
 from ..cell import AXES
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.names import ANY
 from ..errors import InputError, suggest
-from ..recipes import Recipes
+from ..recipes import FILES, Recipes
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 # To an editor an unquoted 3.10 is a number. To the factory it is text.
 _TEXT: dict[str, Any] = {"type": ["string", "number"]}
-_RECIPES: dict[str, Any] = {
-    "torch": recipes.TorchFile,
-    "deepspeed": recipes.DeepSpeedFile,
-    "gpus": recipes.GpusFile,
-    "ops": recipes.OpsFile,
-    "sets": recipes.SetsFile,
-    "fixes": recipes.FixesFile,
-    "shortcuts": recipes.ShortcutsFile,
-    "faults": recipes.FaultsFile,
-    "portable": recipes.PortableFile,
-    "toolchain": recipes.ToolchainFile,
-}
 
 
 def of(name: str, data: Recipes) -> dict[str, Any]:
     if name == "matrix":
         return _DIALECT | _matrix(data)
-    if name not in _RECIPES:
-        raise InputError(f"there is no schema {name!r}. {suggest(name, ['matrix', *_RECIPES])}")
-    return _DIALECT | dict(_admit_numbers(_RECIPES[name].model_json_schema()))
+    if name not in FILES:
+        raise InputError(f"there is no schema {name!r}. {suggest(name, ['matrix', *FILES])}")
+    return _DIALECT | dict(_admit_numbers(FILES[name].model_json_schema()))
 
 
 def _matrix(data: Recipes) -> dict[str, Any]:
@@ -43,7 +30,9 @@ def _matrix(data: Recipes) -> dict[str, Any]:
     ]
     gpus = [name for names in data.gpus.gpus.values() for name in names]
     values = {
-        "deepspeed": _some("A release, a range in quotes, or a fork.", [data.ops.newest], *forks),
+        "deepspeed": _some(
+            "A release, a range in quotes, or a fork.", [data.newest_release], *forks
+        ),
         "python": _some(
             "current is the one that runs the factory.", [*data.pythons, "current", ANY]
         ),

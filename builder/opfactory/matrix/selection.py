@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..cell import AXES, Cell
+from ..cell import AXES, PlannedCell
 from ..ds_prebuilt_ops.spec.names import ANY
 from ..errors import InputError, suggest
 from ..recipes import Recipes
@@ -58,7 +58,7 @@ def select_rows(rows: list[dict[str, str]], only: Sequence[str], recipes: Recipe
     return positions(chosen)
 
 
-def _parse(option: str, cells: list[Cell], recipes: Recipes) -> tuple[str, list[Any]]:
+def _parse(option: str, cells: list[PlannedCell], recipes: Recipes) -> tuple[str, list[Any]]:
     key, _, text = (part.strip() for part in option.partition("="))
     axis = key.lower()
     if not text:
@@ -66,7 +66,7 @@ def _parse(option: str, cells: list[Cell], recipes: Recipes) -> tuple[str, list[
     if axis not in AXES:
         raise InputError(f"--only {option}: unknown key {key!r}. {suggest(key, AXES)}")
     if axis == "deepspeed" and any(
-        text == str(cell.deepspeed) for cell in cells if not cell.is_portable
+        text == str(cell.deepspeed) for cell in cells if not cell.releases
     ):
         return axis, [text]  # A fork, as `plan` prints it.
     try:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
 
 from ..cell import PYPI, host_arch
+from ..ds_prebuilt_ops.spec import spelling as typed
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.names import ANY, MACHINE_NAMES, numbers
 from ..errors import suggest
@@ -52,7 +52,7 @@ def words(key: str, text: str) -> list[str]:
 
 def deepspeed(text: str, recipes: Recipes) -> str | Range:
     known = recipes.deepspeed.releases
-    return _range(text, "DeepSpeed", known) or _release(text, "DeepSpeed", recipes.ops.newest)
+    return _range(text, "DeepSpeed", known) or _release(text, "DeepSpeed", recipes.newest_release)
 
 
 def python(text: str, recipes: Recipes) -> str:
@@ -61,9 +61,7 @@ def python(text: str, recipes: Recipes) -> str:
         return ANY
     if version == "current":
         version = "{}.{}".format(*sys.version_info)
-    match = re.fullmatch(r"(?:cpython|python|cp|py)?[ -]?(3)\.?(\d+)(?:\.\d+|-cp\d+)?", version)
-    if match:
-        version = f"{match[1]}.{match[2]}"
+    version = typed.python(version) or version
     if version not in recipes.pythons:
         # A YAML tool that takes versions for numbers saves 3.10 as 3.1.
         hint = suggest("3.10" if version == "3.1" else version, [*recipes.pythons, "current"])
@@ -89,20 +87,18 @@ def torch(text: str, recipes: Recipes) -> tuple[str | Range, str | None]:
 
 def cuda(text: str, recipes: Recipes) -> str:
     word = text.lower()
-    if word in (CPU, PYPI):
-        return word
-    match = re.fullmatch(r"(?:cuda|cu)?[ _-]?(1\d)(?:\.(\d)(?:\.\d+)?|(\d))?", word)
-    if match is None:
+    flavour = PYPI if word == PYPI else typed.cuda(word)
+    if flavour is None:
         known = [CPU, PYPI, *recipes.toolchain.cuda]
         raise ValueError(f"{text!r} is not cpu, pypi or a CUDA version. {suggest(word, known)}")
-    return f"{match[1]}.{match[2] or match[3] or 0}"
+    return flavour
 
 
 def arch(text: str, recipes: Recipes) -> str:
-    word = host_arch() if text.lower() == "current" else text.lower().removeprefix("linux/")
-    if word not in MACHINE_NAMES:
-        raise ValueError(f"{text!r} is not a machine type. {suggest(word, MACHINE_NAMES)}")
-    return MACHINE_NAMES[word]
+    machine = typed.arch(host_arch() if text.lower() == "current" else text)
+    if machine is None:
+        raise ValueError(f"{text!r} is not a machine type. {suggest(text.lower(), MACHINE_NAMES)}")
+    return machine
 
 
 def gpu_arch(text: str, recipes: Recipes) -> str:
@@ -188,14 +184,7 @@ def _range(text: str, project: str, known: list[str]) -> Range | None:
 
 
 def _release(text: str, project: str, example: str) -> str:
-    try:
-        version = Version(text.lower().removeprefix(project.lower()).removeprefix("=="))
-    except InvalidVersion:
-        version = None
-    if (
-        version is None
-        or str(version) != version.base_version
-        or len(version.release) not in (2, 3)
-    ):
+    version = typed.version(text.lower().removeprefix(project.lower())) or ""
+    if not re.fullmatch(r"\d+\.\d+\.\d+", version):
         raise ValueError(f"{text!r} is not a {project} release. Write it like {example}.")
-    return f"{version.major}.{version.minor}.{version.micro}"
+    return version

@@ -8,15 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from .. import matrix, scripts
-from ..cell import Cell
+from .. import scripts
+from ..blueprint import Part, Question
 from ..ds_prebuilt_ops.spec import builder_flags
-from ..ds_prebuilt_ops.spec.flavour import CPU
+from ..ds_prebuilt_ops.spec.environment import read_torch
 from ..errors import FactoryError, suggest
 from ..job import Job
-from ..matrix import gpus
-from ..provision.deepspeed import Source
-from ..provision.stack import Stack
 from ..recipes import Fix
 from . import gencode
 from .layout import LIBRARIES, SITE, SOURCE, TORCH_LIBRARIES, WHEELS, Layout
@@ -40,31 +37,27 @@ class Extension:
     include_dirs: tuple[str, ...]
     link_flags: tuple[str, ...]
     builder_flags: tuple[str, ...] = ()
-    """For a portable wheel, as ``Op.flags``."""
+    """As ``Op.arguments``."""
     links_openmp: bool = True
     gpu_generation: str = ""
     """The GPU that its builder was told of, where it asks for one."""
-    apart: str = ""
+    shared_device_source: str = ""
     """A source whose device code goes into a library of its own."""
 
 
-@dataclass(frozen=True)
-class _Question:
-    accelerator: str
-    cell: Cell
-    gpu: str = ""
-
-
 def extract(
-    job: Job, cell: Cell, stack: Stack, layout: Layout, is_portable: bool = False
+    job: Job, part: Part, layout: Layout, runs_setup_py: bool
 ) -> tuple[list[Extension], dict[str, str]]:
     """Return the extensions, and the members of a set that turn out to be unavailable."""
     job.progress("asking DeepSpeed's builders how to compile the ops")
+    cell, stack = part.cell, layout.stack
     extensions: dict[tuple[str, str], Extension] = {}
     offered: set[str] = set()
     omitted = dict(cell.omitted)
-    for question in (_portable_questions if is_portable else _questions)(job, cell, stack.source):
-        found, names, refused = _ask(job, question, stack, layout, is_portable)
+    for question in (
+        one for one in part.questions if stack.source.has_accelerator(one.accelerator)
+    ):
+        found, names, refused = _ask(job, question, layout, runs_setup_py)
         offered |= names
         omitted |= refused
         for extension in found:
@@ -93,42 +86,17 @@ def extract(
         )
     built = {extension.name for extension in extensions.values()}
     omitted = {name: why for name, why in omitted.items() if name not in built}
-    if not is_portable:
-        for name in sorted(omitted.keys() - dict(cell.omitted).keys()):
-            job.progress(f"leaving out {name}: {omitted[name]}")
+    for name in sorted(omitted.keys() - dict(cell.omitted).keys()):
+        job.progress(f"leaving out {name}: {omitted[name]}")
     return list(extensions.values()), omitted
 
 
-def _questions(job: Job, cell: Cell, source: Source) -> list[_Question]:
-    """Ask once for each accelerator, and apart for each op whose builder looks at the GPU."""
-    apart = []
-    for name in cell.ops:
-        generations = job.recipes.fix(name, source.version, cell.axes).gpu_generations
-        for first, gpu_arch in gpus.by_generation(cell.gpu_arch, generations).items():
-            alone = replace(cell, ops=(name,), gpu_arch=gpu_arch, takes_unknown_ops=False)
-            apart.append(_Question("cuda", alone, first))
-    others = tuple(name for name in cell.ops if all(name not in one.cell.ops for one in apart))
-    accelerators = source.accelerators(cell.flavour) if others else []
-    return [*(_Question(name, replace(cell, ops=others)) for name in accelerators), *apart]
-
-
-def _portable_questions(job: Job, cell: Cell, source: Source) -> list[_Question]:
-    """Only the GPU ops are told of a toolkit. The others would link its libraries for nothing."""
-    questions, release = [], source.version
-    for accelerator, ops in matrix.portable_ops_of(release, cell.ops, job.recipes).items():
-        questions.append(_Question(accelerator, replace(cell, ops=ops, cuda=CPU)))
-    offered = matrix.portable_ops_of(release, cell.ops, job.recipes, cell.cuda).get("cuda", ())
-    if ops := tuple(name for name in offered if name in job.recipes.portable.gpu_ops):
-        # Old builders cannot read 10.0. Their other flags are the same for any GPU from 8.0 on.
-        questions.append(_Question("cuda", replace(cell, ops=ops, gpu_arch=("8.0",))))
-    return questions
-
-
 def _ask(
-    job: Job, question: _Question, stack: Stack, layout: Layout, is_portable: bool
+    job: Job, question: Question, layout: Layout, runs_setup_py: bool
 ) -> tuple[list[Extension], set[str], dict[str, str]]:
     """Return the extensions, all ops on offer, and why any member of a set was refused."""
-    cell, accelerator = question.cell, question.accelerator
+    cell, accelerator, stack = question.cell, question.accelerator, layout.stack
+    lacks_cuda = cell.flavour.is_cuda and read_torch(stack.torch).flavour.is_cpu
     fixes = {name: job.recipes.fix(name, stack.source.version, cell.axes) for name in cell.ops}
     general = job.recipes.fix("", stack.source.version, cell.axes)
     unknown = {"known": list(job.recipes.ops.ops), "flags": general.drop_flags}
@@ -137,8 +105,9 @@ def _ask(
         "unknown": cell.takes_unknown_ops and unknown,
         "overruled": [name for name, fix in fixes.items() if fix.overrule],
         "gpu": question.gpu,
-        "builder_flags": is_portable and builder_flags.__file__,
-        "toolkit": is_portable and cell.flavour.is_cuda and cell.cuda,
+        "builder_flags": builder_flags.__file__,
+        "setup_py": runs_setup_py,
+        "toolkit": lacks_cuda and cell.cuda,
     }
     variables = layout.environment() | stack.variables
     variables |= {
@@ -153,8 +122,8 @@ def _ask(
             map(str, [layout.root / SITE, *stack.paths, layout.root / WHEELS])
         ),
         # Nothing is written into a user's environment.
-        "PYTHONDONTWRITEBYTECODE": "1" if stack.is_given else "",
-        "TORCH_CUDA_ARCH_LIST": ";".join(gencode.up_to(general.newest_gpu, cell.gpu_arch)),
+        "PYTHONDONTWRITEBYTECODE": "" if stack.identity else "1",
+        "TORCH_CUDA_ARCH_LIST": ";".join(question.told_gpus),
     }
     for fix in fixes.values():
         for name, text in fix.variables.items():
@@ -174,15 +143,14 @@ def _ask(
         cwd=layout.root / SOURCE,
     )
     answer = json.loads(output.read_text())
-    # The portable wheel is for every user of an index, so it lacks nothing in silence.
-    for name in cell.ops if is_portable else cell.named_ops:
+    for name in cell.named_ops:
         if name in answer["refused"]:
             raise FactoryError(
                 f"DeepSpeed will not build {name}: {answer['refused'][name]}\n"
                 "Leave it out of `ops`, or add what it needs in recipes/fixes.yaml."
             )
     for file in (file for op in answer["ops"] for file in op["sources"]):
-        file["flags"] = gencode.restore(general.newest_gpu, cell.gpu_arch, file["flags"])
+        file["flags"] = gencode.restore(question.told_gpus, file["flags"])
     extensions = [_extension(op, fixes.get(op["name"], general), layout) for op in answer["ops"]]
     return extensions, set(answer["offered"]), answer["refused"]
 

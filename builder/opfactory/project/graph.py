@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from ninja import ninja_syntax
 
 from ..ds_prebuilt_ops.spec.manifest import BASELINE, Op
-from ..recipes import Fix, InstructionSet, Machine, Shortcut
+from ..recipes import Fix, InstructionSet, Machine
 from . import flags, old_runtime
 from .extraction import Extension
 from .layout import APART, PAYLOAD, RUNTIME, Layout
@@ -40,7 +40,7 @@ class Graph:
             self._ninja.build(output, "compile", f"{output}.json", order_only=self._checks)
         return self._text.getvalue()
 
-    def add(self, extension: Extension, fix: Fix, shortcut: Shortcut) -> Op:
+    def add(self, extension: Extension, fix: Fix) -> Op:
         """Add an op: once, or with SIMD kernels once for each instruction set that it works on."""
         sets = self._machine.instruction_sets
         usable = [name for name in sets if name in (fix.instruction_sets or sets)]
@@ -52,8 +52,9 @@ class Graph:
         folder = f"{self._package}/{'-'.join(sorted(extension.accelerators))}"
         folder += extension.gpu_generation and f"-{extension.gpu_generation}"
         files = {variant.name: f"{folder}/{variant.name}/{filename}" for variant in variants}
-        for name, objects in self._objects.of_op(extension, shortcut, variants).items():
-            self._link(files[name], extension, name, self._with_code_apart(extension, objects))
+        for variant in variants:
+            objects = self._with_code_apart(extension, self._objects.of_op(extension, variant))
+            self._link(files[variant.name], extension, variant.name, objects)
         self._check_inputs(extension, variants[0].cpu)
         return Op(
             name=extension.name,
@@ -65,21 +66,22 @@ class Graph:
             cpu_jobs_only=flags.lacks_its_gpu_half(extension, self._layout),
             sources=hashes(extension, self._layout),
             absent=absent(extension, self._layout),
-            flags=list(extension.builder_flags),
+            arguments=list(extension.builder_flags),
         )
 
     def add_library(self, path: str, extension: Extension) -> None:
         """Add one that is no op, and runs on every CPU."""
         baseline = Variant(BASELINE, self._machine.instruction_sets[BASELINE])
-        objects = self._objects.of_op(extension, Shortcut(), [baseline])[BASELINE]
-        self._link(path, extension, BASELINE, objects)
+        self._link(path, extension, BASELINE, self._objects.of_op(extension, baseline))
 
     def _with_code_apart(self, extension: Extension, objects: list[str]) -> list[str]:
-        """Move an object's device code to a library, where own/code_apart.cpp finds it."""
-        if not extension.apart:
+        """Move an object's device code to a library, where native/code_apart.cpp finds it."""
+        if not extension.shared_device_source:
             return objects
-        whole = objects[[source.path for source in extension.sources].index(extension.apart)]
-        name = PurePosixPath(extension.apart).stem
+        whole = objects[
+            [source.path for source in extension.sources].index(extension.shared_device_source)
+        ]
+        name = PurePosixPath(extension.shared_device_source).stem
         code, host, library = (f"{APART}/{one}" for one in ("code.o", "host.o", f"lib{name}.so"))
         # Zeros are no device code, so no other file's can be taken for the one that has moved.
         self._layout.write(f"{APART}/zeros", bytes(8))
@@ -132,7 +134,9 @@ class Graph:
         self._ninja.rule("link", f"{cxx} {shared}", "linked $label")
         self._ninja.rule("probe", f"{gcc} {shared} -ldl", "linked the CPU probe")
         objcopy = self._layout.tool("objcopy")
-        self._ninja.rule("copy", f"{objcopy} $flags $in $out", "took $label apart")
+        self._ninja.rule(
+            "copy", f"{objcopy} $flags $in $out", "moved the GPU code of $label to a shared library"
+        )
         versioned = "-Wl,--version-script=$out.map,-soname,$name"
         self._ninja.rule(
             "stub", f"{gcc} -shared -nostdlib {versioned} -o $out $in", "prepared $name"

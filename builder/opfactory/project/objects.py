@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from ..cache import digest
-from ..recipes import InstructionSet, Shortcut
-from . import flags, lean, sharing
+from ..recipes import InstructionSet
+from . import flags
 from .extraction import Extension, SourceFile
 from .layout import NATIVE, OWN, SOURCE, Layout
 from .object_cache import Keys
@@ -34,23 +33,8 @@ class Objects:
         self.weights: dict[str, int] = {}
         """Each object, with a number that grows with the time that it takes."""
 
-    def of_op(
-        self, extension: Extension, shortcut: Shortcut, variants: Sequence[Variant]
-    ) -> dict[str, list[str]]:
-        """Return the objects to link for each variant."""
-        common = [
-            source
-            for source in extension.sources
-            if shortcut.share and sharing.is_only_bindings(source, extension, self._layout)
-        ]
-        kernels = [source for source in extension.sources if source not in common]
-
-        def compiled(sources: list[SourceFile], variant: Variant) -> list[str]:
-            return [self._object(source, extension, shortcut, variant) for source in sources]
-
-        shared = compiled(common, variants[0])
-        # Of an inline function in several objects, the linker keeps the first.
-        return {variant.name: [*compiled(kernels, variant), *shared] for variant in variants}
+    def of_op(self, extension: Extension, variant: Variant) -> list[str]:
+        return [self._object(source, extension, variant) for source in extension.sources]
 
     def of_cpu_probe(self) -> list[str]:
         command = [self._layout.tool("gcc"), *flags.RELATIVE_HEADERS, "-O2", "-fPIC", "-c"]
@@ -59,9 +43,7 @@ class Objects:
             for path in (f"{NATIVE}/cpu_probe.c", f"{OWN}/crash_report.c")
         ]
 
-    def _object(
-        self, source: SourceFile, extension: Extension, shortcut: Shortcut, variant: Variant
-    ) -> str:
+    def _object(self, source: SourceFile, extension: Extension, variant: Variant) -> str:
         layout, filename = self._layout, PurePosixPath(source.path).name
         code = own_code(source, extension, layout)
         own = [*flags.compile_flags(source, extension, layout, variant.cpu), "-c", source.path]
@@ -69,11 +51,10 @@ class Objects:
         if source.path.endswith(".cu"):
             key = self._nvcc_key(source, extension, has_torch)
             return self._step([compiler, *own], filename, key, name=[own, code], weight=2)
-        headers = lean.lean_headers(code) if shortcut.lean else []
         # Without the flags: ops and accelerators differ in macros that most files never read.
         name = [code, variant.name, self._keys.torch, layout.stack.headers.name]
         label = f"{filename} {variant.name}"
-        command = [compiler, *headers, *own]
+        command = [compiler, *own]
         return self._step(command, label, self._keys.gcc, name, weight=1 if has_torch else 0)
 
     def _nvcc_key(self, source: SourceFile, extension: Extension, has_torch: bool) -> str:

@@ -6,24 +6,25 @@ from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.wheelfile import dist_info
 from ..provision.toolchain import Toolchain
 from ..recipes import Recipes
-from . import metadata, portable, sbom, triton
+from . import metadata, sbom, triton
 from .layout import Layout
 
 
 def texts(
-    recipes: Recipes, layout: Layout, toolchain: Toolchain, manifest: Manifest, libraries: set[str]
+    recipes: Recipes,
+    layout: Layout,
+    toolchain: Toolchain,
+    manifest: Manifest,
+    libraries: set[str],
+    more_licences: dict[str, bytes],
 ) -> dict[str, bytes]:
     """``libraries`` names those that the ops bundle or compile in."""
     target = manifest.target
-    if target.is_portable and any(op.gpu_arch for op in manifest.ops):
-        libraries = libraries | set(portable.FROM_TOOLKIT)
     included = libraries & {package["name"] for package in toolchain.packages}
-    licences = metadata.licences(layout.stack, toolchain, included)
+    licences = metadata.licences(layout.stack, toolchain, included) | more_licences
     licences |= triton.licence(layout) if manifest.triton else {}
-    licences |= portable.licences(layout) if target.is_portable else {}
     return {
         f"{target.package}/__init__.py": b'"""Compiled ops. ds_prebuilt_ops loads them."""\n',
-        **(portable.bridge() if target.is_portable else {}),
         **descriptions(recipes, manifest, licences, included),
     }
 

@@ -26,9 +26,9 @@ def document(manifest: Manifest, included: Collection[str]) -> bytes:
     if not target.deepspeed_is_release:
         components[0]["modified"] = True
     # Its headers are compiled in. Its libraries are not in the wheel.
-    torch = manifest.inputs.get("torch_headers", target.torch)
-    tag = "cpu" if target.is_portable else flavour(target.cuda)
-    components.append(_component("pypi", "torch", f"{torch}+{tag}", ""))
+    headers = manifest.inputs.get("torch_headers")
+    torch = f"{headers}+cpu" if headers else f"{target.torch}+{flavour(target.cuda)}"
+    components.append(_component("pypi", "torch", torch, ""))
     tools = {}
     if manifest.triton:
         components.append(_component("pypi", "triton", manifest.triton.version, ""))

@@ -20,11 +20,9 @@ from ..cache import digest, file_sha256
 from ..cache.lockfile import Pin
 from ..cell import Checkout, GitRevision, Origin
 from ..ds_prebuilt_ops.spec.environment import builders_fingerprint, op_source_fingerprint
-from ..ds_prebuilt_ops.spec.flavour import Flavour
 from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import FactoryError
 from ..job import Job
-from ..recipes import ACCELERATORS
 from ..system.process import CommandError
 from . import pinned, pip
 from .torch import setuptools_requirement
@@ -53,10 +51,8 @@ class Source:
     def builders(self) -> str:
         return builders_fingerprint(self.tree / "op_builder")
 
-    def accelerators(self, flavour: Flavour) -> list[str]:
-        """Those that a wheel serves. A CUDA wheel has the CPU's too, for nodes without a GPU."""
-        wanted = [name for name in ACCELERATORS if name == "cpu" or flavour.is_cuda]
-        return [n for n in wanted if (self.tree / f"accelerator/{n}_accelerator.py").exists()]
+    def has_accelerator(self, name: str) -> bool:
+        return (self.tree / f"accelerator/{name}_accelerator.py").exists()
 
     def copy_to(self, folder: Path) -> None:
         def skip(parent: str, names: list[str]) -> set[str]:

@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 
 from .. import matrix
 from ..cache import digest
-from ..cell import Cell, Installed, InstalledTorch, Release, host_arch
+from ..cell import ExactCell, Installed, InstalledTorch, Release, host_arch
 from ..ds_prebuilt_ops.spec import environment
 from ..ds_prebuilt_ops.spec.environment import INFERENCE_SOURCES
 from ..ds_prebuilt_ops.spec.fit import public
@@ -30,6 +30,7 @@ from ..scripts import describe_environment
 from ..system.process import CommandError
 from . import deepspeed, toolchain, torch_files
 from .deepspeed import Source
+from .environments import AsInstalled
 from .stack import Stack, libraries_beside
 from .torch import plain_architectures
 
@@ -75,8 +76,7 @@ def inspect(job: Job, command: str, label: str) -> Existing:
         prefix=Path(answer["prefix"]),
         is_writable=for_user or is_writable,
         loader_version=answer["loader"],
-        binary=answer[BINARY_PACKAGE] and Path(answer[BINARY_PACKAGE]),
-        portable=answer[PORTABLE_PACKAGE] and Path(answer[PORTABLE_PACKAGE]),
+        wheel_folders=[Path(answer[n]) for n in (BINARY_PACKAGE, PORTABLE_PACKAGE) if answer[n]],
         site=Path(answer["site" if is_writable else "user_site"]),
     )
 
@@ -114,7 +114,7 @@ def recipes_for(recipes: Recipes, found: Existing) -> Recipes:
     return recipes.with_torch(version, torch.cuda, plain_architectures(torch.folder), is_pypis)
 
 
-def own_cell(job: Job, python: str, ops: Sequence[str], revision: int) -> Cell:
+def own_cell(job: Job, python: str, ops: Sequence[str], revision: int) -> ExactCell:
     """Return a cell whose wheel fits only the torch and DeepSpeed that this Python has."""
     found = inspect(job, python, f"--for-env {python}")
     check_exact(found, job.recipes, f"--for-env {python}")
@@ -122,13 +122,13 @@ def own_cell(job: Job, python: str, ops: Sequence[str], revision: int) -> Cell:
     return with_origins(job, cell, found, only_there=True)
 
 
-def with_origins(job: Job, cell: Cell, found: Existing, only_there: bool) -> Cell:
+def with_origins(job: Job, cell: ExactCell, found: Existing, only_there: bool) -> ExactCell:
     """Tie a cell to the environment's torch and DeepSpeed.
 
     Where one is an unchanged release, the wheel fits every copy of that, unless ``only_there``.
     """
     if only_there or not has_released_deepspeed(job, found):
-        cell = replace(cell, deepspeed=Installed(public(found.deepspeed.version)))
+        cell = replace(cell, deepspeed=Installed(public(found.deepspeed.version), found))
     is_private = only_there or not found.has_released_torch
     return replace(cell, torch_origin=InstalledTorch(found, is_private))
 
@@ -144,31 +144,18 @@ def stack(job: Job, origin: InstalledTorch, source: Source) -> Stack:
     else:  # The wheel is for everyone with this torch, so it may count only on what torch brings.
         brought = _files_of(Requirement("torch"), torch.parent, set())
         libraries = {name: path for name, path in libraries.items() if path in brought}
+    as_installed = AsInstalled(found).install(job)
     return Stack(
         python=found.executable,
+        python_version=found.python,
         # The environment's own headers are often not installed; a minor version's are all alike.
         headers=toolchain.python_headers(toolchain.python(job, found.python)),
         torch=torch,
         libraries=libraries,
         source=source,
         paths=[*found.paths, deepspeed.setuptools(job, public(found.torch.version))],
-        variables=_for_torch(),
-        origin=origin,
+        variables=as_installed.variables,
     )
-
-
-def to_run_in(found: Existing) -> Stack:
-    """Enough of a stack to verify a portable wheel on. Nothing is compiled against it."""
-    torch, package = found.torch.folder, found.deepspeed.folder
-    assert torch
-    assert package
-    source = Source(package, public(found.deepspeed.version), "", is_release=False)
-    origin = InstalledTorch(found, is_private=False)
-    return Stack(found.executable, torch, torch, {}, source, found.paths, _for_torch(), origin)
-
-
-def _for_torch() -> dict[str, str]:
-    return {key: os.environ[key] for key in ("LD_LIBRARY_PATH",) if key in os.environ}
 
 
 def has_released_deepspeed(job: Job, found: Existing) -> bool:

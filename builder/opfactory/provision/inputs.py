@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..cache import digest, file_sha256
-from ..cell import Cell, InstalledTorch
+from ..cell import ExactCell, InstalledTorch
 from ..ds_prebuilt_ops.spec.names import numbers
 from ..errors import FactoryError
 from ..recipes import Recipes
@@ -28,7 +28,7 @@ or is gone, so that the cells which it published keep their inputs."""
 
 
 def toolchain_specs(
-    recipes: Recipes, cell: Cell, version: str, host: str | None = None
+    recipes: Recipes, cell: ExactCell, version: str, host: str | None = None
 ) -> dict[str, list[str]]:
     fixes = {name: recipes.fix(name, version, cell.axes) for name in cell.ops}
     for name, fix in fixes.items():
@@ -41,7 +41,9 @@ def toolchain_specs(
     return specs | ({"wheels": wheels} if wheels else {})
 
 
-def describe(recipes: Recipes, cell: Cell, version: str, fork: Source | None) -> dict[str, Any]:
+def describe(
+    recipes: Recipes, cell: ExactCell, version: str, fork: Source | None
+) -> dict[str, Any]:
     """Needs no network, so that a run with nothing to do needs none."""
     sets = recipes.toolchain.machines[cell.arch].instruction_sets
     fixes = {
@@ -73,7 +75,7 @@ def describe(recipes: Recipes, cell: Cell, version: str, fork: Source | None) ->
     return inputs
 
 
-def _native_files(recipes: Recipes, cell: Cell, own_fixes: str) -> dict[str, str]:
+def _native_files(recipes: Recipes, cell: ExactCell, own_fixes: str) -> dict[str, str]:
     """Hash the files in recipes/native that can reach the cell."""
     hashes = dict(_AS_RELEASED)
     for path in filter(Path.is_file, recipes.native.rglob("*")):

@@ -3,39 +3,22 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..cache import digest
-from ..cell import DownloadedTorch, InstalledTorch, TorchOrigin
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..job import Job
 from . import pinned, stock, toolchain, torch
 from .deepspeed import Source
+from .environments import PythonEnvironment
 
 
-@dataclass(frozen=True)
-class Stack:
-    python: Path
+@dataclass(frozen=True, kw_only=True)
+class Stack(PythonEnvironment):
+    source: Source
     headers: Path
     """Python's."""
-    torch: Path
-    """torch's package folder. Its dependencies are beside it."""
-    libraries: dict[str, Path]
-    """The shared libraries that come with torch, by soname: its own, OpenMP's and CUDA's."""
-    source: Source
-    paths: list[Path]
-    """What ``sys.path`` needs for importing torch, setuptools and DeepSpeed."""
-    variables: dict[str, str] = field(default_factory=dict)
-    """What importing torch needs."""
-    origin: TorchOrigin = field(default_factory=DownloadedTorch)
-    identity: str | None = None
-    """A hash of the downloads that make up its Python and torch. A user's own has none."""
-
-    @property
-    def is_given(self) -> bool:
-        """Whether it is an environment of the user's, and not the factory's own download."""
-        return isinstance(self.origin, InstalledTorch)
 
     @property
     def cuda_headers(self) -> list[Path]:
@@ -49,12 +32,6 @@ class Stack:
         found = any((folder / file).exists() for folder in self.cuda_headers for file in headers)
         return found and any(soname.startswith(f"lib{name}.so") for soname in self.libraries)
 
-    def expose_in(self, site: Path) -> None:
-        """Make torch and DeepSpeed importable in the environment that has this site-packages."""
-        # addsitedir also runs their own .pth files, which setuptools and an editable install need.
-        lines = (f"import site; site.addsitedir({str(path)!a})\n" for path in self.paths)
-        (site / "stack.pth").write_text("".join(lines))
-
 
 def install(job: Job, source: Source, target: Target) -> Stack:
     toolchain.check_buildable(target.cuda, target.arch)
@@ -62,6 +39,7 @@ def install(job: Job, source: Source, target: Target) -> Stack:
     site = torch.install(job, python, target.torch, target.cuda, target.arch)
     return Stack(
         python=python,
+        python_version=target.python,
         headers=toolchain.python_headers(python),
         torch=site / "torch",
         libraries=libraries_beside(site / "torch"),

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 from ..cache.lockfile import Pin
-from ..cell import PYPI, Cell
+from ..cell import PYPI, PlannedCell
 from ..ds_prebuilt_ops.spec.environment import read_torch, torch_architectures
 from ..ds_prebuilt_ops.spec.fit import public
 from ..ds_prebuilt_ops.spec.flavour import CPU
@@ -57,7 +57,7 @@ def setuptools_requirement(recipes: Recipes, version: str | None) -> str:
     )
 
 
-def learn(job: Job, cell: Cell) -> Recipes:
+def learn(job: Job, cell: PlannedCell) -> Recipes:
     """Return the recipes with the cell's torch added, from what its wheel says."""
     version, wanted = cell.torch, cell.cuda
 

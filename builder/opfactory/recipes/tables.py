@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import pydantic
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator
 
+from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.flavour import Flavour
 from ..ds_prebuilt_ops.spec.names import numbers
-from ..errors import InputError, suggest
-from . import yamlfile
-
-_BUILT_IN = Path(__file__).parents[1] / "recipe_files"
 
 ACCELERATORS = ("cuda", "cpu")
 
@@ -45,20 +41,20 @@ def _valid_pattern(text: str) -> str:
 _Specifier = Annotated[str, AfterValidator(_valid_specifier)]
 
 
-class _Model(pydantic.BaseModel):
+class Model(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-class _File(_Model):
+class _File(Model):
     format: Literal["1"]
 
 
-class Flavours(_Model):
+class Flavours(Model):
     pypi: str
     cuda: dict[str, list[str]]
 
 
-class TorchRelease(_Model):
+class TorchRelease(Model):
     versions: list[str]
     python: list[str]
     x86_64: Flavours
@@ -73,7 +69,7 @@ class TorchFile(_File):
     releases: list[TorchRelease]
 
 
-class PythonLimit(_Model):
+class PythonLimit(Model):
     deepspeed: _Specifier
     python: _Specifier
 
@@ -87,14 +83,24 @@ class GpusFile(_File):
     gpus: dict[str, list[str]]
 
 
-class OpRecipe(_Model):
+class OpRecipe(Model):
     flag: str
     cuda: _Specifier | None = None
     cpu: _Specifier | None = None
+    portable: Literal["host", "gpu"] | None = None
+
+    def accelerators(self, release: str | None) -> list[str]:
+        """Name those that offer the op. For an unknown release, those that ever do."""
+        ranges = {name: getattr(self, name) for name in ACCELERATORS}
+        return [
+            name
+            for name, span in ranges.items()
+            if span and (not release or matches(release, span))
+        ]
 
 
 class OpsFile(_File):
-    newest: str
+    newest: str = ""
     ops: dict[str, OpRecipe]
 
 
@@ -102,7 +108,7 @@ class SetsFile(_File):
     sets: dict[str, list[str]]
 
 
-class Fix(_Model):
+class Fix(Model):
     ops: list[str] = []
     deepspeed: _Specifier = "*"
     torch: _Specifier = "*"
@@ -130,23 +136,11 @@ class FixesFile(_File):
     fixes: list[Fix]
 
 
-class Shortcut(_Model):
-    ops: list[str] = []
-    deepspeed: _Specifier = "*"
-    torch: _Specifier = "*"
-    lean: bool = False
-    share: bool = False
-    merge: bool = False
-
-
-class ShortcutsFile(_File):
-    shortcuts: list[Shortcut]
-
-
 class PortableFile(_File):
     deepspeed: _Specifier
-    ops: dict[Literal["cpu", "cuda"], list[str]]
+    ops: dict[Literal["cpu", "cuda"], list[str]] = {}
     gpu_ops: list[str] = []
+    """These two are read into ops.yaml's ``portable`` keys."""
     cuda: str = "12.8"
     oldest_gpu: str = "7.0"
     cuda_headers: list[str] = []
@@ -156,8 +150,9 @@ class PortableFile(_File):
     verified_on: list[list[str]]
 
 
-class Fault(_Model):
+class Fault(Model):
     factory: _Specifier
+    wheels: Literal["exact", "portable"] | None = None
     ops: list[str]
     problem: str
 
@@ -166,30 +161,30 @@ class FaultsFile(_File):
     faults: list[Fault]
 
 
-class InstructionSet(_Model):
+class InstructionSet(Model):
     flags: list[str]
     macro: str
     qemu: str | None = None
 
 
-class Machine(_Model):
+class Machine(Model):
     subdir: str
     cuda_target: str
     instruction_sets: dict[str, InstructionSet]
 
 
-class Cuda(_Model):
+class Cuda(Model):
     gcc: str
     nvcc: bool = True
     gpu_arch: list[str]
 
 
-class Setuptools(_Model):
+class Setuptools(Model):
     torch: _Specifier
     requirement: str
 
 
-class Constraint(_Model):
+class Constraint(Model):
     deepspeed: _Specifier = "*"
     torch: _Specifier = "*"
     requirement: str
@@ -217,13 +212,14 @@ class Recipes:
     sets: SetsFile
     fixes: FixesFile
     toolchain: ToolchainFile
+    deepspeed: DeepSpeedFile
+    gpus: GpusFile
+    faults: FaultsFile
+    portable: PortableFile
     native: Path
     """The folder of the few C and C++ files that every build uses."""
-    deepspeed: DeepSpeedFile = field(default_factory=lambda: _load("deepspeed", DeepSpeedFile))
-    gpus: GpusFile = field(default_factory=lambda: _load("gpus", GpusFile))
-    shortcuts: ShortcutsFile = field(default_factory=lambda: _load("shortcuts", ShortcutsFile))
-    faults: FaultsFile = field(default_factory=lambda: _load("faults", FaultsFile))
-    portable: PortableFile = field(default_factory=lambda: _load("portable", PortableFile))
+    newest_release: str
+    """The newest DeepSpeed whose ops they describe."""
 
     @cached_property
     def torch_releases(self) -> dict[str, TorchRelease]:
@@ -244,9 +240,13 @@ class Recipes:
     def op_sets(self) -> dict[str, list[str]]:
         return {**self.sets.sets, "all": list(self.ops.ops)}
 
-    def describe(self, release: str) -> bool:
+    def ops_named_by(self, words: Iterable[str]) -> set[str]:
+        """Return the ops, with each set's members in its place."""
+        return {name for word in words for name in self.op_sets.get(word, [word])}
+
+    def knows_release(self, release: str) -> bool:
         """Whether a DeepSpeed release is no newer than the recipes."""
-        return numbers(release) <= numbers(self.ops.newest)
+        return numbers(release) <= numbers(self.newest_release)
 
     def with_torch(self, version: str, cuda: str, gpu_arch: list[str], is_pypis: bool) -> Recipes:
         """Add a torch release, from what one of its wheels says."""
@@ -301,92 +301,14 @@ class Recipes:
             unavailable="; ".join(fix.unavailable for fix in found if fix.unavailable),
         )
 
-    def shortcut(self, op: str, release: str, axes: Mapping[str, str]) -> Shortcut:
-        """Return all the shortcuts that an op of a DeepSpeed release may take, as one."""
-        found = [
-            row
-            for row in self.shortcuts.shortcuts
-            if op in row.ops and matches(release, row.deepspeed)
-            if matches(axes["torch"], row.torch)
-        ]
-        return Shortcut(lean=any(row.lean for row in found), share=any(row.share for row in found))
-
-    def faults_of(self, ops: Collection[str], inputs: Mapping[str, Any]) -> list[str]:
+    def faults_of(
+        self, target: Target, ops: Collection[str], inputs: Mapping[str, Any]
+    ) -> list[str]:
         """Say what is known to be wrong with a wheel that has these ops and inputs."""
         factory = str(inputs.get("factory", "0.1.0"))  # Which wrote no version there.
         return [
             f"{', '.join(affected)}: {fault.problem}"
             for fault in self.faults.faults
-            if matches(factory, fault.factory)
+            if matches(factory, fault.factory) and fault.wheels in (None, target.kind)
             if (affected := [op for op in fault.ops if op in ops])
         ]
-
-
-def load() -> Recipes:
-    """Read the built-in recipes, and what the user has in ``OPFACTORY_RECIPES``."""
-    own = os.environ.get("OPFACTORY_RECIPES")
-    if own and not Path(own).is_dir():
-        raise InputError(f"OPFACTORY_RECIPES is {own}, which is not a folder. Correct or unset it.")
-    return Recipes(
-        torch=_load("torch", TorchFile),
-        ops=_load("ops", OpsFile),
-        sets=_load("sets", SetsFile),
-        fixes=_load("fixes", FixesFile),
-        toolchain=_load("toolchain", ToolchainFile),
-        native=_own("native") or _BUILT_IN / "native",
-    )
-
-
-_F = TypeVar("_F", bound=_File)
-
-
-def _own(name: str) -> Path | None:
-    folder = os.environ.get("OPFACTORY_RECIPES")
-    return Path(folder, name) if folder and Path(folder, name).exists() else None
-
-
-def _load(name: str, model: type[_F]) -> _F:
-    """The user's NAME.yaml replaces the built-in file, and NAME.add.yaml adds to either."""
-    root = yamlfile.read(_own(f"{name}.yaml") or _BUILT_IN / f"{name}.yaml")
-    whole = _validate(root, model)
-    additions = _own(f"{name}.add.yaml")
-    return _validate(_merge(root, yamlfile.read(additions)), model) if additions else whole
-
-
-def _merge(base: Any, added: Any) -> Any:
-    """Mappings gain keys, lists gain entries at their end, and other values are replaced."""
-    if isinstance(base, yamlfile.Table) and isinstance(added, yamlfile.Table):
-        values = {key: _merge(base.values.get(key), node) for key, node in added.values.items()}
-        return yamlfile.Table(added.place, base.values | values, base.key_places | added.key_places)
-    if isinstance(base, yamlfile.Items) and isinstance(added, yamlfile.Items):
-        return yamlfile.Items(added.place, [*base.items, *added.items])
-    return added
-
-
-def _validate(root: yamlfile.Table, model: type[_F]) -> _F:
-    root.allow_only(model.model_fields)
-    try:
-        return model.model_validate(yamlfile.plain(root))
-    except pydantic.ValidationError as error:
-        # A misspelt key is also a missing one, and the misspelling is the better clue.
-        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        where = first["loc"]
-        if where == ("format",):
-            message = (
-                "this opfactory reads recipes with `format: 1`. Set that, or upgrade opfactory."
-            )
-        elif first["type"] == "extra_forbidden":
-            keys = (key for kind in _Model.__subclasses__() for key in kind.model_fields)
-            message = f"unknown key {where[-1]!r}. {suggest(str(where[-1]), keys)}"
-        else:
-            message = f"{'.'.join(map(str, where))}: {first['msg']}."
-        raise _locate(root, where).error(message) from error
-
-
-def _locate(node: yamlfile.Node, path: tuple[int | str, ...]) -> yamlfile.Place:
-    for step in path:
-        if isinstance(node, yamlfile.Table) and step in node.values:
-            node = node.values[str(step)]
-        elif isinstance(node, yamlfile.Items) and isinstance(step, int):
-            node = node.items[step]
-    return node.place

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from typing import Any
 from ruamel.yaml import YAML, nodes
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.scanner import Scanner
 
 from ..errors import InputError, suggest
+from ..system.text import decode
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 50_000
@@ -23,6 +23,13 @@ _MAX_DEPTH = 20
 
 # Word processors and chat clients put these in the place of spaces and quotes.
 _TYPOGRAPHY = str.maketrans("\u00a0\u202f\u201c\u201d\u2018\u2019", "  \"\"''", "\u200b")
+_PATH = re.compile(
+    r"""(\b(?:path|git)["'\u201d\u2019]?:[^\S\r\n]+)"""
+    r"""(?:[\u201c\u2018](?P<quoted>.*?)[\u201d\u2019](?=\s*(?:[,}#]|$))"""
+    r"""|(?P<other>"[^"\n]*"|'(?:[^'\n]|'')*'|.*?(?=,\s*\W?rev\b|\}|$)))""",
+    re.MULTILINE,
+)
+"""A fork's place, in which each of those characters stands for itself."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,6 @@ def read(path: Path) -> Table:
     whole = Place(str(path))
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = _MAX_DEPTH
-    yaml.Scanner = _ShallowScanner
     try:
         root = yaml.compose(_decode(path))
     except MarkedYAMLError as error:
@@ -97,11 +103,17 @@ def _decode(path: Path) -> str:
         ) from error
     if len(data) > MAX_BYTES:
         raise Place(str(path)).error(f"it is larger than the limit of {MAX_BYTES // 1024} KiB.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Every valid value is ASCII or a path, so another encoding can only be in a comment, or show.
-    text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
-    lines = re.split(r"\r+\n?|\n", text.translate(_TYPOGRAPHY))
+    lines = re.split(r"\r+\n?|\n", _without_typography(decode(data)))
     return "\n".join(line.rstrip(" \t") for line in lines)
+
+
+def _without_typography(text: str) -> str:
+    parts, end = [], 0
+    for path in _PATH.finditer(text):
+        quoted = path["quoted"] and json.dumps(path["quoted"], ensure_ascii=False)
+        parts += [text[end : path.end(1)].translate(_TYPOGRAPHY), quoted or path["other"] or ""]
+        end = path.end()
+    return "".join([*parts, text[end:].translate(_TYPOGRAPHY)])
 
 
 def _syntax_error(path: Path, error: MarkedYAMLError) -> InputError:
@@ -116,15 +128,6 @@ def _syntax_error(path: Path, error: MarkedYAMLError) -> InputError:
     elif error.context and error.context_mark and "flow" in error.context:
         message += f" Is the bracket on line {error.context_mark.line + 1} closed?"
     return Place(str(path), mark.line + 1 if mark else None).error(message)
-
-
-class _ShallowScanner(Scanner):
-    """Before ``max_depth`` applies, the stock one spends a second looking ahead over brackets."""
-
-    def fetch_more_tokens(self) -> Any:
-        if self.flow_level > _MAX_DEPTH:
-            raise MaxDepthExceededError(problem_mark=self.reader.get_mark())
-        return super().fetch_more_tokens()
 
 
 class _Converter:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from ..system.text import decode
 from . import conda, locks, pipenv, pixi, pyproject, requirements
 from .found import NotPinnedError, Result
 
@@ -21,16 +22,16 @@ _READERS: dict[str, Reader] = {
 }
 _REQUIREMENTS_SUFFIXES = (".txt", ".in", ".lock")
 
-_INSTALL = rb"(pip|conda|mamba|uv|poetry|pdm|pixi)\S* +(-\S+ +)*(install|add) (\\\r?\n|.)*deepspeed"
+_INSTALL = r"(pip|conda|mamba|uv|poetry|pdm|pixi)\S* +(-\S+ +)*(install|add) (\\\r?\n|.)*deepspeed"
 _NOT_READ = {
     # These hold little but dependencies, so the name is enough.
-    r"setup\.(py|cfg)|pipfile|(pixi|hatch|tox)\.toml|tox\.ini|noxfile\.py": rb"deepspeed",
-    r"(meta|recipe|spack|.*conda-lock)\.ya?ml|.*\.(lock|def|nix|eb)": rb"deepspeed",
-    r"(.*\.)?(docker|container)file([._-].*)?": rb"deepspeed",
+    r"setup\.(py|cfg)|pipfile|(pixi|hatch|tox)\.toml|tox\.ini|noxfile\.py": r"deepspeed",
+    r"(meta|recipe|spack|.*conda-lock)\.ya?ml|.*\.(lock|def|nix|eb)": r"deepspeed",
+    r"(.*\.)?(docker|container)file([._-].*)?": r"deepspeed",
     # These mostly hold other things.
-    r".*\.(txt|in|pip)": rb"^[^\w#\n]*deepspeed(\[.*\])? *([=<>~!@;]|\r?$)|/deepspeed-\d",
-    r".*\.(ya?ml|toml|cfg|ini)": rb"\bdeepspeed(\[.*\])? *([=<>~]=|[=<>]\d|@ )|" + _INSTALL,
-    r".*\.py": rb"^# /// script\s*\n(#.*\n)*?#.*deepspeed",
+    r".*\.(txt|in|pip)": r"^[^\w#\n]*deepspeed(\[.*\])? *([=<>~!@;]|\r?$)|/deepspeed-\d",
+    r".*\.(ya?ml|toml|cfg|ini)": r"\bdeepspeed(\[.*\])? *([=<>~]=|[=<>]\d|@ )|" + _INSTALL,
+    r".*\.py": r"^# /// script\s*\n(#.*\n)*?#.*deepspeed",
     r".*\.(sh|bash|sbatch|slurm|ipynb)|makefile": _INSTALL,
 }
 _BYTES_SEARCHED = 4 << 20
@@ -54,13 +55,12 @@ def reader_of(path: Path, is_among_requirements: bool) -> Reader | None:
     if not signs or not path.is_file():
         return None
     with path.open("rb") as file:
-        # The signs are ASCII, and UTF-16 only puts zeros among that.
-        data = file.read(_BYTES_SEARCHED).replace(b"\0", b"").lower()
+        text = decode(file.read(_BYTES_SEARCHED)).lower()
     # conda's file can have any name.
-    is_conda = name.endswith((".yml", ".yaml")) and re.search(rb"(?m)^\W{0,3}dependencies:", data)
-    if is_conda and re.search(rb"deepspeed|- +pip *:", data):
+    is_conda = name.endswith((".yml", ".yaml")) and re.search(r"(?m)^dependencies:", text)
+    if is_conda and re.search(r"deepspeed|- +pip *:", text):
         return conda.read
-    if b"deepspeed" in data and any(re.search(sign, data, re.MULTILINE) for sign in signs):
+    if "deepspeed" in text and any(re.search(sign, text, re.MULTILINE) for sign in signs):
         return _not_read
     return None
 

@@ -23,6 +23,7 @@ from .places import Places
 
 Stacks = dict[tuple[str, ...], list[Path]]
 """The five values of each stack, and where it was found."""
+_OFFLOADS_WITHOUT_NVCC_FROM = (0, 14, 3)
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,6 @@ class Survey:
         """A place that leaves the machine type open is taken to be for this one."""
         unsaid = [host_arch()] if self.only_portable else []
         return sorted({*(axes[-1] for axes in self.stacks), *unsaid})
-
-
-def scan(paths: Sequence[Path], recipes: Recipes) -> tuple[Stacks, list[str]]:
-    """Return the exact stacks, and for each place that gives none, its path and the reason."""
-    found = survey(paths, recipes)
-    return found.stacks, [*found.only_portable, *found.unclear]
 
 
 def survey(paths: Sequence[Path], recipes: Recipes) -> Survey:
@@ -169,4 +164,12 @@ def _axes(found: Found, path: Path, recipes: Recipes) -> tuple[str, ...]:
     plan = matrix.expand(matrix.Matrix(Place(str(path)), axes, DEFAULTS, [], []), recipes)
     if not plan.cells:
         raise ValueError(f"{plan.notes[0].text.removeprefix('dropped: ')}.")
-    return tuple(plan.cells[0].axes.values())
+    cell = plan.cells[0]
+    has_nvcc = not cell.flavour.is_cuda or recipes.toolchain.cuda[cell.cuda].nvcc
+    if not has_nvcc and numbers(found.deepspeed) < _OFFLOADS_WITHOUT_NVCC_FROM:
+        raise ValueError(
+            f"no GPU job could use its wheel. There is no nvcc for CUDA {cell.cuda}, which the "
+            "CPU optimizers need before DeepSpeed 0.14.3. Use that DeepSpeed or a later one, or a "
+            "torch for CUDA 12."
+        )
+    return tuple(cell.axes.values())

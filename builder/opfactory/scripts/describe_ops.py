@@ -4,8 +4,9 @@ Usage, in DeepSpeed's source tree with DS_ACCELERATOR set: describe_ops.py REQUE
 REQUEST is JSON. Its ``ops`` map each op to the patterns of the compiler flags to leave out. With
 ``unknown``, every op that is not among its ``known`` names is requested too, with its ``flags``.
 The builders of the ops in ``overruled`` are not asked whether they can build, and ``gpu`` is the
-architecture that the machine is to claim. For a portable wheel, ``builder_flags`` is the path of
-the loader's module of that name, and ``toolkit`` the CUDA version that its CPU torch is to claim.
+architecture that the machine is to claim. ``builder_flags`` is the path of the loader's module of
+that name. ``toolkit`` is the CUDA version that a CPU torch is to claim. Without ``setup_py``, only
+the builders run.
 """
 
 from __future__ import annotations
@@ -177,8 +178,7 @@ def main(request_json: str, output: str) -> None:
         if name in recorder.request:
             os.environ[builder.BUILD_VAR] = "1"
 
-    # For the CUDA accelerator, setup.py insists on nvcc. A portable wheel's CPU ops need none.
-    if os.path.exists("setup.py") and not request["builder_flags"]:
+    if request["setup_py"] and os.path.exists("setup.py"):
         setuptools.setup = lambda **arguments: recorder.setup_arguments.update(arguments)
         runpy.run_path("setup.py", run_name="__main__")
     else:  # An installed DeepSpeed has its builders, but not the setup.py that calls them.
@@ -189,10 +189,11 @@ def main(request_json: str, output: str) -> None:
             cmdclass={"build_ext": build_ext.with_options(use_ninja=False)},
         )
     ops = [recorder.describe(extension) for extension in recorder.setup_arguments["ext_modules"]]
-    if request["builder_flags"]:
-        flags_of = runpy.run_path(request["builder_flags"])["of"]
-        for op in ops:
-            op["builder_flags"] = flags_of(recorder.builders[op["module"]])
+    flags_of = runpy.run_path(request["builder_flags"])["of"]
+    for op in ops:
+        # Without them, the loader serves the op only to the very same builders.
+        with contextlib.suppress(Exception):
+            op["builder_flags"] = flags_of(type(recorder.builders[op["module"]])())
     with open(output, "w") as file:
         refused = {name: why for name, why in recorder.refused.items() if name in request["ops"]}
         json.dump({"offered": sorted(offered), "refused": refused, "ops": ops}, file)

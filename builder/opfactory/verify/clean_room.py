@@ -10,20 +10,20 @@ from ..ds_prebuilt_ops import __version__ as loader_version
 from ..ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from ..job import Job
 from ..provision import pip
-from ..provision.stack import Stack
+from ..provision.environments import PythonEnvironment
 from ..system.process import bare_environment
 
 
-def make(job: Job, stack: Stack, folder: Path, *wheels: Path) -> Path:
+def make(job: Job, environment: PythonEnvironment, folder: Path, *wheels: Path) -> Path:
     """Return its Python."""
     job.log.run(
         "making an environment",
-        [stack.python, "-m", "venv", "--without-pip", folder / "env"],
-        env=bare_environment(folder) | stack.variables,
+        [environment.python, "-m", "venv", "--without-pip", folder / "env"],
+        env=bare_environment(folder) | environment.variables,
     )
     python = folder / "env/bin/python"
     site = next((folder / "env/lib").glob("python*/site-packages"))
-    stack.expose_in(site)
+    environment.expose_in(site)
     # Older releases of DeepSpeed run df at import, and this folder is all of PATH.
     if df := shutil.which("df", path=os.defpath):
         python.with_name("df").symlink_to(df)

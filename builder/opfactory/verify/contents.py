@@ -12,7 +12,7 @@ from .wheel import OpenWheel
 
 def problems(wheel: OpenWheel) -> Iterator[str]:
     manifest = wheel.manifest
-    expected = wheel_name(manifest.version, manifest.target)
+    expected = wheel_name(manifest.target, manifest.revision)
     if wheel.path.name != expected:
         yield f"by its manifest it should be named {expected}"
     held = {op.name for op in manifest.ops}

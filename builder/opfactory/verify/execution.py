@@ -19,20 +19,19 @@ from .. import identity
 from ..backends.engine import Image
 from ..cache import digest, file_sha256
 from ..cell import host_arch
+from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..job import Job
 from ..provision.emulation import find_qemu
-from ..provision.stack import Stack
+from ..provision.environments import PythonEnvironment
 from ..system.process import CommandError, bare_environment
-from . import clean_room
+from . import clean_room, gpus
 from .wheel import OpenWheel
 
-# So that verifying stays on the GPUs that the user was given.
-_PASSED_ON = ("CUDA_VISIBLE_DEVICES",)
 _SELFTEST = ("-m", "ds_prebuilt_ops", "selftest", "--json")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     """What selftest said of one file."""
 
     op: str
@@ -45,41 +44,38 @@ class Outcome:
     file: str = ""
 
 
-def run(job: Job, wheel: OpenWheel, stack: Stack, image: Image | None) -> list[Outcome]:
-    outcomes = on_this_cpu(job, wheel, stack, image)
-    if _any_failed(outcomes):
-        return outcomes
-    return outcomes + on_older_cpus(job, wheel, stack, outcomes)
-
-
 def on_this_cpu(
-    job: Job, wheel: OpenWheel, stack: Stack, image: Image | None, *options: str
-) -> list[Outcome]:
+    job: Job, wheel: OpenWheel, environment: PythonEnvironment, image: Image | None
+) -> list[CheckResult]:
+    """Where there is no DeepSpeed, only the best file of each CPU op runs."""
     is_foreign = wheel.manifest.target.arch != host_arch()
     with job.cache.scratch() as scratch:
-        python = clean_room.make(job, stack, scratch, wheel.path)
-        variables = bare_environment(scratch, python.parent) | stack.variables
-        passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-        command = [str(python), *_SELFTEST, *options]
+        python = clean_room.make(job, environment, scratch, wheel.path)
+        variables = bare_environment(scratch, python.parent) | environment.variables
+        passed = gpus.variables_for(wheel.manifest)
+        command = [str(python), *_SELFTEST, *([] if environment.source else ["--best-only"])]
         job.progress("loading and running the ops, with no toolchain")
         here = partial(job.log.run, "selftest", command, env=variables | passed, cwd=scratch)
-        outcomes = _outcomes(here, emulated=is_foreign)
-        if image and not is_foreign and not _any_failed(outcomes):
+        results = _results(here, emulated=is_foreign)
+        if image and not _any_failed(results):
             job.progress(f"doing so again in {image.name}")
-            outcomes += _outcomes(partial(image.run, job, command, scratch, variables), False)
-    return outcomes
+            results += _results(partial(image.run, job, command, scratch, variables), False)
+    return results
 
 
-def where_installed(job: Job, python: Path) -> list[Outcome]:
+def where_installed(job: Job, python: Path, manifest: Manifest) -> list[CheckResult]:
     job.progress("running the installed ops")
+    variables = {**os.environ, **gpus.variables_for(manifest)}
     with job.cache.scratch() as scratch:
         command = [str(python), *_SELFTEST]
-        return _outcomes(
-            partial(job.log.run, "selftest", command, env=os.environ, cwd=scratch), False
+        return _results(
+            partial(job.log.run, "selftest", command, env=variables, cwd=scratch), False
         )
 
 
-def on_older_cpus(job: Job, wheel: OpenWheel, stack: Stack, native: list[Outcome]) -> list[Outcome]:
+def on_older_cpus(
+    job: Job, wheel: OpenWheel, environment: PythonEnvironment, native: list[CheckResult]
+) -> list[CheckResult]:
     """Run each CPU op under qemu, unless these very bytes have passed that on this very stack.
 
     The factory's own stack has only Python and torch here. So the result cannot depend on
@@ -96,15 +92,17 @@ def on_older_cpus(job: Job, wheel: OpenWheel, stack: Stack, native: list[Outcome
     models = {name: found.qemu for name, found in sets.items() if found.qemu}
     # A host may lack what a check needs, such as direct I/O. Once it has that, the check is due.
     host = [file_sha256(Path(qemu)), sorted({(one.op, one.status) for one in native})]
-    if stack.identity is None:
-        return _emulate(job, wheel, stack, qemu, models)
-    stack = replace(stack, paths=[stack.torch.parent])
-    key = digest([stack.identity, models, host, all_that_runs(wheel)])
+    if environment.identity is None:
+        return _emulate(job, wheel, environment, qemu, models)
+    environment = replace(environment, paths=[environment.torch.parent])
+    key = digest([environment.identity, models, host, all_that_runs(wheel)])
     note = "these ops have passed under qemu before, with this Python and torch"
-    return remembered(job, key, partial(_emulate, job, wheel, stack, qemu, models), note)
+    return remembered(job, key, partial(_emulate, job, wheel, environment, qemu, models), note)
 
 
-def remembered(job: Job, key: str, check: Callable[[], list[Outcome]], note: str) -> list[Outcome]:
+def remembered(
+    job: Job, key: str, check: Callable[[], list[CheckResult]], note: str
+) -> list[CheckResult]:
     """Run a check, unless it has passed before. The key is a hash of all that could change it."""
     if job.plain:
         return check()
@@ -112,34 +110,34 @@ def remembered(job: Job, key: str, check: Callable[[], list[Outcome]], note: str
     with FileLock(job.turns / key) if job.turns else contextlib.nullcontext():
         if passed := job.cache.recall(key):
             job.progress(note)
-            return [Outcome(**row) for row in json.loads(passed)]
-        outcomes = check()
-        if not _any_failed(outcomes):
-            job.cache.remember(key, json.dumps(list(map(asdict, outcomes))).encode())
-    return outcomes
+            return [CheckResult(**row) for row in json.loads(passed)]
+        results = check()
+        if not _any_failed(results):
+            job.cache.remember(key, json.dumps(list(map(asdict, results))).encode())
+    return results
 
 
 def _emulate(
-    job: Job, wheel: OpenWheel, stack: Stack, qemu: str, models: dict[str, str]
-) -> list[Outcome]:
+    job: Job, wheel: OpenWheel, environment: PythonEnvironment, qemu: str, models: dict[str, str]
+) -> list[CheckResult]:
     job.progress(f"running under qemu as {' and '.join(models.values())}")
     with job.cache.scratch() as scratch:
-        python = clean_room.make(job, stack, scratch, wheel.path)
-        variables = bare_environment(scratch, python.parent) | stack.variables
+        python = clean_room.make(job, environment, scratch, wheel.path)
+        variables = bare_environment(scratch, python.parent) | environment.variables
         # Idle OpenMP threads would spin, in emulation.
         variables |= {"OMP_WAIT_POLICY": "passive", "CUDA_VISIBLE_DEVICES": ""}
         command = [str(python), *_SELFTEST, "--best-only"]
         if wheel.manifest.target.arch == host_arch():  # Another machine's Python has its own.
             command.insert(0, qemu)
 
-        def emulate(name: str) -> list[Outcome]:
+        def emulate(name: str) -> list[CheckResult]:
             env = variables | {"QEMU_CPU": models[name]}
-            found = _outcomes(partial(job.log.run, "selftest", command, env=env, cwd=scratch), True)
+            found = _results(partial(job.log.run, "selftest", command, env=env, cwd=scratch), True)
             wheel.reject(_wrong_choices(wheel, found, name, models[name]))
             return found
 
         with ThreadPoolExecutor() as pool:
-            return [outcome for found in pool.map(emulate, models) for outcome in found]
+            return [result for found in pool.map(emulate, models) for result in found]
 
 
 def all_that_runs(wheel: OpenWheel, with_sources: bool = False) -> object:
@@ -157,18 +155,18 @@ def all_that_runs(wheel: OpenWheel, with_sources: bool = False) -> object:
     ]
 
 
-def _any_failed(outcomes: list[Outcome]) -> bool:
-    return any(outcome.status == "failed" for outcome in outcomes)
+def _any_failed(results: list[CheckResult]) -> bool:
+    return any(result.status == "failed" for result in results)
 
 
-def _outcomes(selftest: Callable[[], str], emulated: bool) -> list[Outcome]:
+def _results(selftest: Callable[[], str], emulated: bool) -> list[CheckResult]:
     try:
         output = selftest()
     except CommandError as error:
         if "results" not in _report(error.output):
             raise
         output = error.output
-    return [Outcome(**result, emulated=emulated) for result in _report(output)["results"]]
+    return [CheckResult(**result, emulated=emulated) for result in _report(output)["results"]]
 
 
 def _report(output: str) -> dict[str, Any]:
@@ -176,10 +174,12 @@ def _report(output: str) -> dict[str, Any]:
     return dict(json.loads(lines[-1])) if lines else {}
 
 
-def _wrong_choices(wheel: OpenWheel, outcomes: list[Outcome], name: str, model: str) -> list[str]:
+def _wrong_choices(
+    wheel: OpenWheel, results: list[CheckResult], name: str, model: str
+) -> list[str]:
     """A CPU model with exactly one instruction set must get each op's file for that set."""
-    chosen = {outcome.builder: outcome.instruction_set for outcome in outcomes}
-    files = {outcome.file for outcome in outcomes}
+    chosen = {result.builder: result.instruction_set for result in results}
+    files = {result.file for result in results}
     return [
         f"on a {model} CPU, {op.name} gets {chosen.get(op.builder, 'nothing')} rather than {name}"
         for op in wheel.manifest.ops

@@ -5,28 +5,31 @@ from __future__ import annotations
 import shutil
 
 from ..backends.engine import Image
-from ..cell import Cell, host_arch
+from ..ds_prebuilt_ops.spec.environment import read_torch
 from ..job import Job
-from ..provision.stack import Stack
+from ..provision.environments import PythonEnvironment
 from ..scripts import try_imports
 from ..system.process import CommandError, bare_environment
 from . import clean_room
 from .wheel import VerificationError
 
 
-def check_imports(job: Job, cell: Cell, stack: Stack, image: Image | None) -> None:
+def check_imports(job: Job, environment: PythonEnvironment, image: Image | None) -> None:
     job.progress("checking that torch and DeepSpeed import")
-    accelerators = stack.source.accelerators(cell.flavour)
+    source, torch = environment.source, read_torch(environment.torch)
+    assert source
+    accelerators = filter(source.has_accelerator, torch.flavour.accelerators)
     with job.cache.scratch() as scratch:
-        python = clean_room.make(job, stack, scratch)
-        variables = bare_environment(scratch, python.parent) | stack.variables
+        python = clean_room.make(job, environment, scratch)
+        variables = bare_environment(scratch, python.parent) | environment.variables
         command = [python, shutil.copy(try_imports.__file__, scratch), *accelerators]
         try:
             job.log.run("importing them", command, env=variables, cwd=scratch)
-            if image and cell.arch == host_arch():
+            if image:
                 image.run(job, command, scratch, variables)
         except CommandError as error:
             raise VerificationError(
-                f"DeepSpeed {stack.source.version} does not import with torch {cell.torch} and "
-                f"Python {cell.python}, so nothing was compiled. Choose other releases. {error}"
+                f"DeepSpeed {source.version} does not import with torch {torch.version} and Python "
+                f"{environment.python_version}, so nothing was compiled. Choose other releases. "
+                f"{error}"
             ) from error

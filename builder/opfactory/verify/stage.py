@@ -2,56 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple
+from functools import partial
 
 from ..backends.engine import Image
+from ..cache import digest
 from ..job import Job
-from ..provision.stack import Stack
+from ..provision.environments import PythonEnvironment
 from ..verified import Verified
 from . import contents, device_code, execution, linkage
-from .execution import Outcome
+from .execution import CheckResult
 from .wheel import OpenWheel
 
 
-def verify(job: Job, wheel: OpenWheel, stack: Stack, image: Image | None = None) -> list[Verified]:
+def verify(
+    job: Job,
+    wheel: OpenWheel,
+    environments: Sequence[PythonEnvironment],
+    may_link_torch: bool,
+    image: Image | None = None,
+) -> list[Verified]:
     """Raises VerificationError with every problem that the first failing step finds."""
-    check_files(job, wheel, stack.libraries)
-    outcomes = execution.run(job, wheel, stack, image)
-    wheel.reject(failures(outcomes))
-    return [
-        Verified(op.name, op.accelerators, name, checks(outcomes, op.builder, name))
-        for op in wheel.manifest.ops
-        for name in op.files
-    ]
-
-
-def check_files(job: Job, wheel: OpenWheel, from_torch: Collection[str]) -> None:
+    first, *others = environments
     job.progress("checking the wheel's files")
     wheel.reject(contents.problems(wheel))
-    of_linkage = linkage.problems(wheel, from_torch, job.cache.root)
+    of_linkage = linkage.problems(wheel, first.libraries if may_link_torch else (), job.cache.root)
     wheel.reject([*of_linkage, *device_code.problems(job, wheel)])
 
+    def run(environment: PythonEnvironment, image: Image | None = None) -> list[CheckResult]:
+        if others:
+            job.progress(f"with {environment}:")
+        found = execution.on_this_cpu(job, wheel, environment, image)
+        where = f"with {environment}, " if others else ""
+        wheel.reject(where + problem for problem in _problems(wheel, environment, found))
+        return found
 
-def failures(outcomes: list[Outcome]) -> list[str]:
-    return [_failure(outcome) for outcome in outcomes if outcome.status == "failed"]
+    # The first always runs. What it shows of this machine is part of the others' keys.
+    results = run(first, image)
+    here = [execution.all_that_runs(wheel, with_sources=True), sorted(map(astuple, results))]
+    for other in others:
+        key = digest([here, other.identity, other.source and other.source.sha256])
+        note = f"these ops have passed with {other} before"
+        found = execution.remembered(job, key, partial(run, other), note)
+        results += found if other.source else []
+    emulated = execution.on_older_cpus(job, wheel, first, results)
+    wheel.reject(failures(emulated))
+    return _summary(wheel, [*results, *emulated])
 
 
-def _failure(outcome: Outcome) -> str:
-    where = [word for word in (outcome.instruction_set, outcome.device) if word]
-    if outcome.emulated:
+def failures(results: list[CheckResult]) -> list[str]:
+    return [_failure(result) for result in results if result.status == "failed"]
+
+
+def _failure(result: CheckResult) -> str:
+    where = [word for word in (result.instruction_set, result.device) if word]
+    if result.emulated:
         where.append("under qemu")
-    return f"{outcome.op} ({', '.join(where)}): {outcome.detail}"
+    return f"{result.op} ({', '.join(where)}): {result.detail}"
 
 
-def checks(outcomes: list[Outcome], builder: str, instruction_set: str) -> list[str]:
-    passed = ["linked"]
-    for outcome in outcomes:
-        if (outcome.builder, outcome.instruction_set) != (builder, instruction_set):
-            continue
-        if outcome.status in ("loaded", "ran"):
-            passed.append("loaded")
-        if outcome.status == "ran":
-            passed.append(
-                "run under emulation" if outcome.emulated else f"run on a {outcome.device.upper()}"
-            )
-    return list(dict.fromkeys(passed))
+def _problems(
+    wheel: OpenWheel, environment: PythonEnvironment, results: list[CheckResult]
+) -> Iterator[str]:
+    yield from failures(results)
+    chosen, source = {result.file for result in results}, environment.source
+    for op in wheel.manifest.ops:
+        if source and source.version in op.releases and not chosen.issuperset(op.files.values()):
+            yield f"the loader does not take {op.builder}"
+
+
+def _summary(wheel: OpenWheel, results: list[CheckResult]) -> list[Verified]:
+    """A check counts for an op only if each of its versions passed it."""
+    passed: dict[tuple[str, tuple[str, ...], str], list[str]] = {}
+    for op in wheel.manifest.ops:
+        for name, path in op.files.items():
+            own = (one for one in results if (one.builder, one.file) == (op.builder, path))
+            checks = dict.fromkeys(["linked", *(check for one in own for check in _checks(one))])
+            key = (op.name, tuple(op.accelerators), name)
+            passed[key] = [check for check in passed.get(key, checks) if check in checks]
+    return [Verified(op, list(of), name, checks) for (op, of, name), checks in passed.items()]
+
+
+def _checks(result: CheckResult) -> Iterator[str]:
+    if result.status in ("loaded", "ran"):
+        yield "loaded"
+    if result.status == "ran":
+        yield "run under emulation" if result.emulated else f"run on a {result.device.upper()}"

@@ -12,7 +12,7 @@ def test_it_writes_one_portable_cell_and_an_example_that_works(opfactory, recipe
     assert said.endswith("my index' && opfactory build --matrix\nopfactory serve\n")
     path = tmp_path / "my index/matrix.yaml"
     (cell,) = cells(path, recipes)
-    assert cell.is_portable
+    assert cell.name.startswith("portable-")
     assert {"cpu_adam", "quantizer"} <= set(cell.ops)
     path.write_text(re.sub(r"(?m)^# (include:|  -)", r"\1", path.read_text()))
     exact, portable = cells(path, recipes)

@@ -176,8 +176,24 @@ def test_without_an_upstream_other_names_are_missing(tmp_path):
 def test_an_upstream_with_a_password_is_refused(served, command):
     upstream = f"http://team:s3cret@{served.upstream}/simple"
     refusal = command("serve", served.folder.root, "--upstream", upstream, status=2)
-    assert "no credentials" in refusal.stderr
+    assert "no login" in refusal.stderr
     assert "s3cret" not in refusal.text
+
+
+def test_a_token_in_the_upstreams_path_reaches_no_client(make_environment, tmp_path):
+    (packages := tmp_path / "vendor/s3cret/packages").mkdir(parents=True)
+    standins.package(packages, "private", "1", {})
+    open_static(str(packages.parent)).refresh()
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "vendor")
+    with (
+        servers.in_thread(handler) as host,
+        servers.static(tmp_path / "ours", "--upstream", f"http://{host}/s3cret/simple") as ours,
+    ):
+        page = ask(ours.url, "/simple/private/")
+        environment = make_environment()
+        said = environment.pip("install", "-vv", "-i", ours.url, "private").text
+    assert (page.status, environment.versions()) == (200, {"private": "1"})
+    assert "s3cret" not in f"{page.body}{page.headers}{said}"
 
 
 def test_a_port_in_use_is_explained(served, command):

@@ -295,7 +295,7 @@ def test_a_newer_factory_names_its_loader_only_once_the_index_has_that_wheel(
 ):
     wheel = binary()
     publish(folder, wheel)
-    for module in ("index.selector", "companions"):
+    for module in ("index.selector", "index.companions"):
         monkeypatch.setattr(f"opfactory.{module}.loader_version", "9.0.0")
     command("yank", wheel.name, "--index", folder.root)
     command("reindex", folder.root)

@@ -11,7 +11,7 @@ import pytest
 
 from opfactory.cache import Cache
 from opfactory.index import open_static
-from support import standins, tools
+from support import servers, standins, tools
 from support.standins import op
 
 
@@ -72,15 +72,36 @@ def strict_umask():
 
 
 @pytest.mark.parametrize(("root", "needed"), [(None, 0o044), (0o2770, 0o064)])
-def test_the_umask_locks_out_neither_a_web_server_nor_the_group(
-    folder, binary, publish, strict_umask, root, needed
-):
+def test_only_the_roots_mode_says_who_may_read(folder, binary, publish, strict_umask, root, needed):
     if root:
         folder.root.mkdir()
         folder.root.chmod(root)
     publish(folder, binary())
     modes = {stat.S_IMODE(path.stat().st_mode) for path in folder.root.rglob("*")}
     assert {mode & 0o066 for mode in modes} == {needed}
+    assert stat.S_IMODE(folder.root.stat().st_mode) == (root or 0o700)
+
+
+def test_a_yank_goes_along_with_its_wheel(folder, binary, publish, command, tmp_path):
+    publish(folder, wheel := binary())
+    command("yank", wheel.name, "--index", folder.root, "--reason", "wrong")
+    everything = ["publish", *folder.root.glob("packages/*.whl"), "--to"]
+    command(*everything, tmp_path / "copy")
+    assert open_static(str(tmp_path / "copy")).record(wheel.name).yanked == "wrong"
+    server = f"http://127.0.0.1:{servers.free_port()}/"
+    assert command(*everything, server).stdout.startswith("left out, as it is yanked")
+
+
+def test_a_later_factorys_keys_in_a_record_are_kept(folder, binary, publish, command):
+    publish(folder, wheel := binary())
+    path = folder.root / f"packages/{wheel.name}.json"
+    record = json.loads(path.read_text())
+    record["new"] = record["binary"]["cell"]["new"] = 1
+    path.write_text(json.dumps(record))
+    command("yank", wheel.name, "--index", folder.root)
+    command("reindex", folder.root)
+    record = json.loads(path.read_text())
+    assert (record["new"], record["binary"]["cell"]["new"], record["yanked"]) == (1, 1, "")
 
 
 def test_a_groups_cache_stays_writable_for_the_group(tmp_path, monkeypatch, strict_umask):

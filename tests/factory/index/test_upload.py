@@ -118,3 +118,16 @@ def test_a_password_that_breaks_the_url_is_not_shown(destination, bucket, binary
         refusal = command(*arguments, destination, status=2)
         assert "TWINE_PASSWORD" in refusal.stderr or "AWS_SECRET_ACCESS_KEY" in refusal.stderr
         assert PASSWORD not in refusal.text + logs()
+
+
+@pytest.mark.parametrize(
+    ("upload", "simple"),
+    [
+        ("/team/_packaging/feed/pypi/upload/", "/team/_packaging/feed/pypi/simple"),
+        ("/pypi/repository/", "/pypi/repository/simple"),
+    ],
+    ids=["Azure Artifacts", "CodeArtifact"],
+)
+def test_an_index_with_no_root_page_is_known_by_its_url(job, upload, simple):
+    host = f"http://127.0.0.1:{servers.free_port()}"
+    assert open_index(job, host + upload)._simple_url == host + simple

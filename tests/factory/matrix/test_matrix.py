@@ -371,3 +371,11 @@ def test_inference_is_a_part_of_all_on_every_stack(plan, recipes):
         assert "transformer_inference" in part.ops
         assert set(part.ops) == members & set(whole.ops)
         assert dict(part.omitted) == {op: why for op, why in whole.omitted if op in members}
+
+
+@pytest.mark.parametrize("form", ["{path: %s}", '{path: "%s"}', "{path: \u201c%s\u201d}"])
+def test_a_path_is_taken_as_it_is_written(plan, tmp_path, form):
+    (fork := tmp_path / "o\u2019brien\u00a0fork").mkdir()
+    (fork / "setup.py").touch()
+    (fork / "op_builder").mkdir()
+    assert plan(deepspeed=form % fork.name).cells[0].deepspeed == Checkout(fork)

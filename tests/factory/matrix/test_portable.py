@@ -3,8 +3,9 @@ import json
 import pytest
 
 from opfactory import blueprint, matrix
+from opfactory.cell import ExactCell, PortableCell
 from opfactory.errors import InputError
-from opfactory.farm import fanout
+from opfactory.schedule import fanout
 
 ANY = {"deepspeed": ["0.20.3", "0.15.0"], "python": "any", "torch": "any", "cuda": "cpu"}
 
@@ -58,7 +59,7 @@ def test_an_op_brings_those_that_it_loads(plan):
 
 def test_exact_cells_stand_beside_it(plan):
     found = plan(python=["3.11", "any"], torch=["2.13.0", "any"])
-    assert [cell.is_portable for cell in found.cells] == [False, False, True]
+    assert list(map(type, found.cells)) == [ExactCell, ExactCell, PortableCell]
     assert "go only with each other" in found.notes[0].text
 
 

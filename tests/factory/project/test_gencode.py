@@ -1,5 +1,6 @@
 import pytest
 
+from opfactory.matrix import gpus
 from opfactory.project import gencode
 
 
@@ -12,15 +13,18 @@ from opfactory.project import gencode
     ],
 )
 def test_an_old_builder_is_told_what_it_can_read_and_nvcc_what_the_cell_has(gpu_arch, told):
-    assert gencode.up_to("9.0", gpu_arch) == told
+    standing_for = gpus.told_up_to("9.0", gpu_arch)
+    assert list(standing_for) == told
     given = ["-O3", *gencode.flags_for(told), "-DLAST"]
     wanted = ["-O3", *gencode.flags_for(gpu_arch), "-DLAST"]
-    assert gencode.restore("9.0", gpu_arch, given) == wanted
+    assert sorted(gencode.restore(standing_for, given)) == sorted(wanted)
 
 
 def test_other_builders_keep_their_own_flags():
-    assert gencode.up_to("", ["9.0", "10.0"]) == ["9.0", "10.0"]
-    assert gencode.restore("", ["10.0"], ["-gencode=own"]) == ["-gencode=own"]
+    told = gpus.told_up_to("", ["9.0", "10.0"])
+    assert list(told) == ["9.0", "10.0"]
+    flags = [*gencode.flags_for(["10.0+PTX"]), "-O3"]
+    assert gencode.restore(told, flags) == flags
 
 
 def test_ptx_is_a_flag_of_its_own():

@@ -8,7 +8,6 @@ from opfactory.project.extraction import Extension, SourceFile
 from opfactory.project.layout import Layout
 from opfactory.project.object_cache import Keys
 from opfactory.project.objects import Objects, Variant
-from opfactory.recipes import Shortcut
 
 FILES = {
     "source/csrc/op/a.cu": '#include "a.h"\n#include <ATen/ATen.h>\n',
@@ -38,7 +37,7 @@ def test_the_key_has_each_header_that_could_hide_another(tmp_path, added, counts
         folders = ("source/csrc/includes", "site/torch/include")
         extension = Extension("a", "a", "a", ("cuda",), sources, folders, ())
         objects = Objects(layout, Keys("gcc", "cuda", "torch"))
-        (output,) = objects.of_op(extension, Shortcut(), [Variant("baseline", None)])["baseline"]
+        (output,) = objects.of_op(extension, Variant("baseline", None))
         return json.loads((layout.root / f"{output}.json").read_text())["key"]
 
     assert (key("before", FILES) != key("after", FILES | {added: ""})) == counts

@@ -135,7 +135,7 @@ def test_a_torch_that_the_recipes_lack_is_read_from_its_wheel(job, tmp_path, mon
     read = matrix.read(tmp_path / "matrix.yaml", None, job.recipes)
     pypis, other = matrix.expand(read, job.recipes).cells
     cell = matrix.settle(pypis, torch.learn(job, pypis))
-    assert (cell.cuda, cell.gpu_arch, cell.pending) == ("13.7", ("8.0", "9.0", "12.0+PTX"), None)
+    assert (cell.cuda, cell.gpu_arch) == ("13.7", ("8.0", "9.0", "12.0+PTX"))
     assert matrix.settle(pypis, torch.learn(replace(job, offline=True), pypis)) == cell
 
     table = job.recipes.torch.model_copy(update={"index": (tmp_path / "whl").as_uri()})

@@ -5,9 +5,10 @@ import pytest
 from opfactory import matrix
 from opfactory import recipes as recipe_files
 from opfactory.cell import Release
+from opfactory.ds_prebuilt_ops.spec import faults
 from opfactory.errors import InputError
 from opfactory.provision import inputs, toolchain
-from opfactory.recipes import Fix
+from opfactory.recipes import Fix, matches
 from support.tools import REPOSITORY
 
 AXES = {"torch": "2.13.0", "cuda": "cpu"}
@@ -93,3 +94,16 @@ def test_a_cells_inputs_follow_each_ops_fixes_and_not_the_machine_that_asks(reci
 
     assert described("cpu_adam", "x86_64") == described("cpu_adam", "aarch64")
     assert described("cpu_adam", "x86_64") != described("cpu_lion", "x86_64")
+
+
+def test_the_loader_knows_the_same_faults(recipes):
+    for ours, loaders in zip(recipes.faults.faults, faults.FAULTS, strict=True):
+        assert matches(f"{loaders.factory}.0", ours.factory)
+        assert (ours.ops, ours.problem) == (loaders.ops.split(), loaders.problem)
+
+
+def test_each_portable_op_has_a_reference_check(recipes):
+    checks = (REPOSITORY / "builder/ds_prebuilt_ops/checks/runner.py").read_text()
+    portable = [name for name, op in recipes.ops.ops.items() if op.portable]
+    assert "quantizer" in portable
+    assert [name for name in portable if f'\n    "{name}": ' not in checks] == []

@@ -7,7 +7,7 @@ import pytest
 from opfactory import matrix
 from opfactory import recipes as recipe_files
 from opfactory.cell import host_arch
-from opfactory.scan import matrix_text, scan
+from opfactory.scan import matrix_text, survey
 from support import standins, tools
 
 PINS = "torch==2.13.0+cpu\ndeepspeed==0.20.2\n"
@@ -99,6 +99,12 @@ url = "{PYTORCH}/cpu"
 priority = "explicit"
 """
 UV_INDEX = f'[[tool.uv.index]]\nname = "cpu"\nurl = "{PYTORCH}/cpu"\n'
+
+
+def scan(paths, recipes):
+    """Return the exact stacks, and the reason of each place that gives none."""
+    found = survey(paths, recipes)
+    return found.stacks, [*found.only_portable, *found.unclear]
 
 
 def save(folder, files, **options):
@@ -462,3 +468,11 @@ def test_the_locks_that_uv_really_writes(tmp_path, recipes, upstream, opfactory)
         {(CPU[0], standins.PYTHON, *CPU[2:]): ["pylock.toml", "uv.lock"]},
         [],
     )
+
+
+@pytest.mark.skipif(host_arch() != "x86_64", reason="Arm had no torch for CUDA 11")
+def test_no_cell_is_offered_that_no_gpu_job_could_use(tmp_path, recipes):
+    files = {"requirements.txt": "torch==2.0.1\ndeepspeed==0.12.2", ".python-version": "3.10"}
+    stacks, (line,) = scan([save(tmp_path, files)], recipes)
+    assert stacks == {}
+    assert "no GPU job could use its wheel" in line

@@ -52,6 +52,11 @@ def test_which_ops_a_config_needs(config, expected):
     assert list(needed_ops(Config(config), "0.20.3")) == expected.split()
 
 
+def test_from_0_20_4_on_the_fast_writer_needs_no_utils():
+    config = Config({"checkpoint": {"writer": {"type": "fast"}}})
+    assert list(needed_ops(config, "0.20.4")) == ["async_io", "pin_memory"]
+
+
 @pytest.fixture
 def save(tmp_path):
     """Save a file in a project that has configs/ds.json, which needs fused_lamb."""

@@ -3,6 +3,7 @@ import json
 import zipfile
 from dataclasses import replace
 
+import hjson
 import pytest
 
 from opfactory.ds_prebuilt_ops.spec.manifest import Manifest, TritonHelper
@@ -23,6 +24,7 @@ def environment(make_environment, tmp_path, cpu_probe):
     return (
         make_environment()
         .put_loader()
+        .link(hjson)
         .put(
             standins.torch(
                 tmp_path, "2.13.0", "13.0", gpu_code=b"sm_75 sm_80 sm_90 sm_100 compute_100"
@@ -47,7 +49,7 @@ def test_a_healthy_environment_fits_on_one_screen(environment, nvml):
     report = environment.cli("doctor", env=nvml("8.6")).stdout
     assert len(report.splitlines()) <= 24
     assert "baseline: cpu_adam" in report
-    assert "reflow_cpu_adam needs future" in report
+    assert "reflow_cpu_adam needs a CPU with future" in " ".join(report.split())
     assert "8.6) has machine code: the ops and torch" in report
 
 
@@ -74,7 +76,10 @@ def test_a_damaged_file_is_found_and_install_mends_it(environment, tmp_path):
     [
         ("10.0", ["compiles from fused_adam -> Run: opfactory install --gpu-arch 10.0"]),
         ("12.0", ["only PTX, which the driver compiles from fused_adam", "compiles from torch"]),
-        ("7.0", ["no code from fused_adam", "no code from torch -> install a torch built for 7.0"]),
+        (
+            "7.0",
+            ["neither machine code nor PTX", "no code from torch -> install a torch built for 7.0"],
+        ),
     ],
 )
 def test_a_gpu_without_machine_code(environment, nvml, capability, expected):
@@ -173,12 +178,37 @@ def test_changed_op_sources_under_the_releases_version(environment):
     assert "op sources" in problems(environment)[0]  # Such a wheel has one hash for all its ops.
 
     own = {"ops/csrc/adam.cpp": hashlib.sha256(standins.KERNEL).hexdigest()}
-    amend(environment, ops=[replace(OPS[0], sources=own)], builders_fingerprint="0")
+    amend(environment, ops=[replace(OPS[0], sources=own)])
     expected = f"cpu_adam will be refused: {kernel} is new or changed -> opfactory install"
     assert problems(environment) == [expected]
     kernel.write_bytes(standins.KERNEL)
     add_file(kernel.with_name("lamb.cu"), "// another op's")
-    assert "note    sources this DeepSpeed's op_builder" in environment.cli("doctor").stdout
+    assert problems(environment) == []
+
+
+def test_changed_builders_that_cannot_be_asked_get_no_all_clear(environment):
+    amend(environment, builders_fingerprint="0")
+    assert "DeepSpeed does not import here" in environment.cli("doctor", status=1).stderr
+
+
+def test_with_only_a_faulty_wheel_it_fails(environment):
+    amend(environment, inputs={})
+    (problem,) = problems(environment)
+    assert "known to be faulty" in problem
+    assert "cpu_adam, fused_adam -> ds-prebuilt-ops install" in problem
+
+
+def test_an_op_that_fallback_leaves_to_deepspeed_is_named(environment, tmp_path, cpu_probe):
+    ops = [op("async_io"), op("pin_memory")]
+    environment.put(standins.binary(tmp_path, standins.PORTABLE_TARGET, ops=ops, probe=cpu_probe))
+    settings = '{"zero_optimization": {"offload_param": {"device": "nvme"}}}'
+    config = ["--config", add_file(tmp_path / "ds.json", settings)]
+    assert problems(environment, *config) == []
+    fallback = {"DS_PREBUILT_OPS": "fallback"}
+    report = " ".join(environment.cli("doctor", env=fallback).stdout.split())
+    assert "async_io, pin_memory will be compiled by DeepSpeed" in report
+    found = problems(environment, *config, env=fallback)
+    assert ["have to come from one build" in problem for problem in found] == [True, True]
 
 
 def test_a_loader_whose_hook_does_not_run(environment):

@@ -3,8 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from opfactory import __version__
 from opfactory.ds_prebuilt_ops.errors import OpUnavailableError
-from opfactory.ds_prebuilt_ops.loading import choice, gpu
+from opfactory.ds_prebuilt_ops.loading import gpu
+from opfactory.ds_prebuilt_ops.loading.choice import Wheels
 from opfactory.ds_prebuilt_ops.loading.installed import InstalledWheel
 from opfactory.ds_prebuilt_ops.spec.environment import DeepSpeed, Environment, Torch
 from opfactory.ds_prebuilt_ops.spec.fit import differences
@@ -18,19 +20,26 @@ def op(name, source="here", gpu_arch=()):
     return replace(standins.op(name, gpu_arch), sources=sources, absent=[])
 
 
+def wheels_in(folder, *wheels):
+    manifests = (OpenWheel.read(wheel).manifest for wheel in wheels)
+    here = Environment("3.11", "linux", "x86_64", "2.28", None, DeepSpeed("0.20.2", folder))
+    return Wheels([InstalledWheel(folder, manifest) for manifest in manifests], here)
+
+
 @pytest.fixture
 def served(tmp_path):
     (tmp_path / "op.cpp").write_text("here")
+    (tmp_path / "ops/op_builder").mkdir(parents=True)
 
-    def served(exact, portable):
-        wheels = [
-            InstalledWheel(
-                tmp_path, OpenWheel.read(standins.binary(tmp_path, cell, 1, ops)).manifest
-            )
-            for cell, ops in ((standins.target(), exact), (PORTABLE_TARGET, portable))
-        ]
-        shares = choice.share_out(*wheels, DeepSpeed("0.20.2", tmp_path))
-        return [[one.name for one in wheel.manifest.ops] for wheel in shares]
+    def served(exact, portable, exact_by=__version__, portable_by=__version__):
+        for one in portable:
+            (tmp_path / f"ops/op_builder/{one.name}.py").touch()
+        shares = wheels_in(
+            tmp_path,
+            standins.binary(tmp_path, standins.target(), 1, exact, factory=exact_by),
+            standins.binary(tmp_path, PORTABLE_TARGET, 1, portable, factory=portable_by),
+        ).shares()
+        return [sorted(one.name for one in wheel.manifest.ops) for wheel in shares]
 
     return served
 
@@ -38,7 +47,7 @@ def served(tmp_path):
 def test_the_exact_wheel_comes_first_unless_its_sources_are_others(served):
     exact = [op("a"), op("b", "older"), op("c", "older")]
     portable = [op("a"), op("b", "older"), op("b"), op("c", "newer"), op("d")]
-    assert served(exact, portable) == [["a", "c"], ["b", "d"]]
+    assert served(exact, portable) == [["a"], ["b", "d"]]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +64,18 @@ def test_a_gpu_that_the_exact_wheel_lacks_gets_the_portable_op(served, monkeypat
     monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("some", one) for one in gpus])
     exact = [op("a", gpu_arch=["8.0"]), op("b", gpu_arch=["8.0"])]
     assert served(exact, [op("a", gpu_arch=["8.0", "9.0"])]) == expected
+
+
+@pytest.mark.parametrize(("capability", "expected"), [((8, 0), [["a"], []]), ((9, 0), [[], ["a"]])])
+def test_machine_code_beats_ptx(served, monkeypatch, capability, expected):
+    monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("some", capability)])
+    assert served([op("a", gpu_arch=["8.0+PTX"])], [op("a", gpu_arch=["8.0", "9.0"])]) == expected
+
+
+def test_a_sound_op_beats_a_faulty_one(served):
+    ops = [op("cpu_adam"), op("cpu_lion")]
+    assert served(ops, ops, exact_by=None) == [["cpu_lion"], ["cpu_adam"]]
+    assert served(ops, ops, exact_by=None, portable_by="0.2.0") == [["cpu_adam", "cpu_lion"], []]
 
 
 @pytest.mark.parametrize(
@@ -80,9 +101,8 @@ def test_an_op_whose_builder_has_moved_counts_only_under_the_new_name(tmp_path):
     (tmp_path / "ops/op_builder/cpu/a.py").touch()
     ops = [replace(op("a"), builder=name) for name in ("a.Builder", "cpu.a.Builder")]
     for cell, expected in ((PORTABLE_TARGET, ops[1:]), (standins.target(), ops)):
-        manifest = OpenWheel.read(standins.binary(tmp_path, cell, 1, ops)).manifest
-        kept = choice.with_a_builder(InstalledWheel(tmp_path, manifest), DeepSpeed("1", tmp_path))
-        assert [one.builder for one in kept.manifest.ops] == [one.builder for one in expected]
+        kept = wheels_in(tmp_path, standins.binary(tmp_path, cell, 1, ops)).ops()
+        assert [one.builder for one in kept] == [one.builder for one in expected]
 
 
 def test_a_damaged_library_is_found_before_its_op_is_opened(tmp_path):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from opfactory.ds_prebuilt_ops.errors import OpUnavailableError
-from opfactory.ds_prebuilt_ops.loading import gpu, load
+from opfactory.ds_prebuilt_ops.loading import device_code, gpu
 from support import standins, tools
 
 
@@ -31,6 +31,16 @@ from support import standins, tools
 def test_which_code_runs_on_which_gpu(built, capability, machine_code, runs):
     device = gpu.Gpu("", capability)
     assert (gpu.has_machine_code(built, device), gpu.can_run(built, device)) == (machine_code, runs)
+
+
+@pytest.mark.parametrize(
+    ("driver", "machine_code", "ptx"),
+    [("11.8", False, False), ("12.4", True, False), ("12.8", True, True), ("", True, True)],
+)
+def test_the_driver_counts_too(driver, machine_code, ptx):
+    device = gpu.Gpu("", (9, 0), driver=driver)
+    assert gpu.can_run(["9.0"], device, "12.8") == machine_code
+    assert gpu.can_run(["8.0+PTX"], device, "12.8") == ptx
 
 
 def test_a_jetson_runs_discrete_code_from_cuda_13_2_on():
@@ -131,7 +141,8 @@ def test_of_the_builds_for_each_generation_the_newest_that_runs_is_taken(
 ):
     builds = [standins.op("evoformer_attn", arch) for arch in (["7.0"], ["8.0", "9.0"], ["7.5"])]
     monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("GPU", one) for one in present])
-    assert load._for_this_gpu(builds, "12.4").gpu_arch[0] == taken
+    manifest = SimpleNamespace(target=standins.target(cuda="12.4"))
+    assert device_code.for_this_node(manifest, builds, None).gpu_arch[0] == taken
     monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("A", (7, 0)), gpu.Gpu("B", (9, 0))])
     with pytest.raises(OpUnavailableError, match="CUDA_VISIBLE_DEVICES"):
-        load._for_this_gpu(builds, "12.4")
+        device_code.for_this_node(manifest, builds, None)

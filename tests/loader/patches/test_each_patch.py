@@ -117,8 +117,8 @@ CASES = {
 @pytest.fixture(autouse=True)
 def process(monkeypatch):
     """Give the process a wheel with cpu_adam, and undo what the patches leave in it."""
-    wheel = SimpleNamespace(manifest=SimpleNamespace(ops=[standins.op("cpu_adam")]))
-    monkeypatch.setattr(load, "wheels", lambda: [wheel])
+    wheels = SimpleNamespace(served_ops=lambda: [standins.op("cpu_adam")], fitting=[])
+    monkeypatch.setattr(load, "wheels", lambda: wheels)
     monkeypatch.setattr(os, "environ", {"USER": "someone"})
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     yield

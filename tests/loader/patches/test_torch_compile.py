@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from opfactory.ds_prebuilt_ops import loading
 from opfactory.ds_prebuilt_ops.errors import UsageError
 from opfactory.ds_prebuilt_ops.loading import TORCH_COMPILE, compilers
 from opfactory.ds_prebuilt_ops.patches import torch_compile
@@ -26,7 +27,7 @@ def run(monkeypatch, tmp_path):
     for name in ("CC", "CXX", TORCH_COMPILE):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(compilers, "package_folder", lambda _: tmp_path)
-    torch_compile._say_eager.cache_clear()
+    monkeypatch.setattr(loading, "_said", set())
 
     def run(module, programs, has_helper=False):
         for name in programs:
@@ -56,7 +57,7 @@ def run(monkeypatch, tmp_path):
 )
 def test_each_needs_only_its_own_compilers(run, caplog, module, programs, has_helper, expected):
     assert run(module, programs, has_helper) == expected
-    assert ("can differ" in caplog.text) == (expected == "eager")
+    assert ("run eagerly" in caplog.text) == (expected == "eager")
 
 
 def test_a_user_can_fix_the_choice(run, monkeypatch, caplog):

@@ -144,19 +144,34 @@ def test_the_installers_settings_and_credentials_are_used(
     assert "s3" not in result.text.replace(str(tmp_path), "")
 
 
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_the_file_that_was_resolved_is_installed_and_no_namesake(new, index, tmp_path, installer):
+    namesake = standins.binary(tmp_path, target(), 2, [standins.op("another")])
+    other = open_static(str(tmp_path / "other"))
+    other.add(namesake.name, namesake.read_bytes(), standins.VERIFIED)
+    other.refresh()
+    places = {"EXTRA_INDEX_URL": (tmp_path / "other/simple").as_uri(), "FIND_LINKS": tmp_path}
+    variables = {f"{installer.upper()}_{name}": place for name, place in places.items()}
+    environment = new(installer)
+    environment.cli("install", "--index-url", (index / "simple").as_uri(), env=variables)
+    assert [path.name for path in environment.site.glob("*_bin/baseline/*")] == ["cpu_adam.so"]
+
+
 @pytest.mark.parametrize(
     ("url", "expected"),
     [
         ("http://me:hunter2@{host}/simple", "answered 401"),
         ("http://hunter2@{host}/simple", "answered 401"),
         ("http://me:hunter2@127.0.0.1:{closed}/simple", "Cannot reach"),
+        ("http://{host}/simple?token=hunter2", "answered 401"),
+        ("me:hunter2@{host}/simple", "{host}"),
         ("http://me:hunter2/x@127.0.0.1:{closed}/simple", "Percent-encode"),
     ],
 )
 def test_a_failure_never_shows_the_password(new, host, url, expected):
     url = url.format(host=host, closed=servers.free_port())
     result = new().cli("resolve", "--json", "-i", url, status=1)
-    assert expected in result.stderr
+    assert expected.format(host=host) in result.stderr
     assert "hunter2" not in result.text
 
 

@@ -84,7 +84,7 @@ def test_install_takes_the_newest_of_each_and_survives_a_new_torch(
     pins = json.loads(environment.cli("install", *flags, "--json").stdout)["pins"]
     assert [pin.partition("==")[0] for pin in pins] == ["ds-prebuilt-ops", BINARY, PORTABLE]
     assert environment.versions()[PORTABLE] == "2"
-    assert "ops     baseline: cpu_adam" in environment.cli("doctor").stdout
+    assert "exact, baseline: cpu_adam" in environment.cli("doctor").stdout
 
     environment.put(*stack(upstream, "2.14.0"))
     report = environment.cli("doctor").stdout
@@ -96,6 +96,35 @@ def test_install_takes_the_newest_of_each_and_survives_a_new_torch(
     assert "portable wheel was yanked" in report
     environment.cli(*report.partition("fix: ds-prebuilt-ops ")[2].splitlines()[0].split())
     assert environment.versions()[PORTABLE] == "1"
+
+
+def test_a_rollback_is_not_misled_by_another_stacks_wheel(publish, make_environment, upstream):
+    for revision in (1, 2, 3):
+        publish(PORTABLE_TARGET, revision)
+    flags = publish(target("2.14.0", "13.0"))
+    environment = make_environment().put(*stack(upstream, "2.13.0+cpu")).put_loader()
+    environment.cli("install", *flags, "--revision", "2")
+    assert environment.versions()[PORTABLE] == "2"
+    assert "revision 7" in environment.cli("resolve", *flags, "--revision", "7", status=1).stderr
+
+
+def test_a_yanked_exact_wheel_is_removed(publish, make_environment, upstream, tmp_path):
+    publish(PORTABLE_TARGET)
+    flags = publish(target("2.13.0", "cpu"))
+    environment = make_environment().put(*stack(upstream, "2.13.0+cpu")).put_loader()
+    environment.cli("install", *flags)
+    pin = f"{BINARY}=={environment.versions()[BINARY]}"
+    open_static(str(tmp_path / "index")).set_yanked([pin], "wrong")
+    assert f"Removed {pin}" in environment.cli("install", *flags).stderr
+    assert environment.versions().keys() & {BINARY, PORTABLE} == {PORTABLE}
+    assert "portable, baseline: cpu_adam" in environment.cli("doctor").stdout
+
+
+def test_it_is_not_offered_for_a_release_that_it_lacks(publish, make_environment, upstream):
+    environment = make_environment().put(*stack(upstream, "2.13.0+cpu")).put_loader()
+    flags = ["resolve", *publish(PORTABLE_TARGET), "--deepspeed"]
+    assert PORTABLE in environment.cli(*flags, "0.20.3").stdout
+    assert "DeepSpeed is 0.12.0 here" in environment.cli(*flags, "0.12.0", status=1).stderr
 
 
 def test_a_miss_is_an_error_where_the_portable_wheel_is_for_another_machine(

@@ -24,15 +24,11 @@ class Installer(Protocol):
     def settings(self) -> Settings: ...
 
     def command(self) -> list[str]:
-        """Return the command that installs the requirements after it, and nothing else."""
+        """Return the command that installs the requirements after it, from no index."""
 
-    def index_variables(self, url: str) -> dict[str, str]:
-        """Name an index through variables. On a command line, others could read its password."""
+    def variables_for_only(self, folder: str) -> dict[str, str]:
+        """Return those under which ``command`` finds the wheels in this folder, and no others."""
 
     def flags_to_add(self, page: str) -> list[str]:
         """Return the flags with which a project adds a package from this page of an index."""
         return []
-
-    def index_to_name(self, page: str) -> str | None:
-        """Return the index that has this page, if ``command`` would not ask it by itself."""
-        return None

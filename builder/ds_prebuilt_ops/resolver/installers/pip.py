@@ -53,13 +53,14 @@ class Pip(Installer):
                 raise PrebuiltOpsError("Neither pip nor uv is installed. Put one of them on PATH.")
             program = [outside, "--python", sys.executable]
         for_user = site.ENABLE_USER_SITE and self._installed_in == Path(site.getusersitepackages())
-        flags = ["--no-deps", "--force-reinstall", "--only-binary=:all:"]
+        flags = ["--no-deps", "--no-index", "--force-reinstall", "--only-binary=:all:"]
         if for_user:
             flags.append("--user")
         return [*program, "install", *flags]
 
-    def index_variables(self, url: str) -> dict[str, str]:
-        return {"PIP_INDEX_URL": url, "PIP_NO_INDEX": "0"}
+    def variables_for_only(self, folder: str) -> dict[str, str]:
+        # On the command line, it would only add to the folders in pip's settings.
+        return {"PIP_FIND_LINKS": Path(folder).as_uri(), "PIP_REQUIRE_HASHES": "0"}
 
 
 def _options(prefix: str) -> dict[str, str]:

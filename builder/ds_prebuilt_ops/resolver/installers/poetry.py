@@ -37,11 +37,6 @@ class Poetry(Pip):
         source = self.source_of(page)
         return [f"--source={source}"] if source else []
 
-    def index_to_name(self, page: str) -> str | None:
-        """pip does not know Poetry's sources."""
-        source = self.source_of(page)
-        return self.url_with_login(source) if source else None
-
     def url_with_login(self, source: str) -> str:
         """Two sources on one host may have different logins."""
         parts, login = urlsplit(self.sources[source]), next(_logins(source), None)

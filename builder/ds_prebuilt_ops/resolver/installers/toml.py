@@ -1,28 +1,21 @@
-"""Reads an installer's TOML settings, with whichever parser this Python has."""
+"""Reads an installer's TOML settings."""
 
 from __future__ import annotations
 
-import contextlib
 import importlib
+import sys
 from pathlib import Path
 from typing import Any
 
 from ...errors import UsageError
 
+_PARSER = "tomllib" if sys.version_info >= (3, 11) else "tomli"
+
 
 def loads(text: str, path: Path, tool: str) -> dict[str, Any]:
-    parser = _parser(path)
     try:
-        return dict(parser.loads(text))
+        return dict(importlib.import_module(_PARSER).loads(text))
+    except ImportError:
+        raise UsageError(f"Before Python 3.11, reading {path} needs tomli. Install it.") from None
     except ValueError:
         raise UsageError(f"{tool}'s settings in {path} are malformed. Correct that file.") from None
-
-
-def _parser(path: Path) -> Any:
-    for name in ("tomllib", "tomli", "pip._vendor.tomli"):
-        with contextlib.suppress(ImportError):
-            return importlib.import_module(name)
-    raise UsageError(
-        f"Before Python 3.11, reading {path} needs tomli. Install it, or set UV_NO_CONFIG=1 "
-        "and name the index with --index-url."
-    )

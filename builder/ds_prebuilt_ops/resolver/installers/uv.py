@@ -61,11 +61,11 @@ class Uv(Installer):
         return Settings([] if any(setting("no-index")[:1]) else indexes, links, client)
 
     def command(self) -> list[str]:
-        flags = ["--no-deps", "--reinstall", "--only-binary=:all:"]
+        flags = ["--no-config", "--no-deps", "--no-index", "--reinstall", "--only-binary=:all:"]
         return [self._program, "pip", "install", "--python", sys.executable, *flags]
 
-    def index_variables(self, url: str) -> dict[str, str]:
-        return {"UV_INDEX": url}  # uv asks this one first.
+    def variables_for_only(self, folder: str) -> dict[str, str]:
+        return {"UV_FIND_LINKS": Path(folder).as_uri(), "UV_REQUIRE_HASHES": "0"}
 
 
 def _entry(value: str | dict[str, Any]) -> dict[str, Any]:

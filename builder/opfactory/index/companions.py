@@ -1,0 +1,43 @@
+"""What an index carries besides binaries, so that one ``--index-url`` is enough."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from ..ds_prebuilt_ops import __version__ as loader_version
+from ..ds_prebuilt_ops.spec import distribution
+from ..ds_prebuilt_ops.spec.names import LOADER, LOCKED, PORTABLE
+from ..job import Job
+from .interface import ConflictError, Index
+from .selector import METAPACKAGE_SERIAL
+
+
+def add_loader(job: Job, index: Index, nearby: Path | None = None) -> None:
+    """Add the loader, and its package for lock files.
+
+    Beside a portable wheel, also add the metapackage through which the bare name brings that.
+    """
+    wheels = [
+        (LOADER, loader_version, distribution.write_loader_wheel),
+        (LOCKED, loader_version, distribution.write_locked_wheel),
+    ]
+    if index.serves(PORTABLE):
+        version = f"{loader_version}.post{METAPACKAGE_SERIAL}"
+        wheels.append((LOADER, version, distribution.write_metapackage))
+    with job.cache.scratch() as scratch:
+        for project, version, write in wheels:
+            add(index, project, version, partial(write, scratch, version), nearby)
+
+
+def add(
+    index: Index, project: str, version: str, make: Callable[[], Path], nearby: Path | None
+) -> None:
+    """A copy already on the index wins. Next best is one in ``nearby``, which needs no network."""
+    if not index.serves(project, version):
+        pattern = f"{project.replace('-', '_')}-{version}-py3-none-any.whl"
+        wheel = (next(nearby.glob(pattern), None) if nearby else None) or make()
+        with contextlib.suppress(ConflictError):
+            index.add(wheel.name, wheel.read_bytes())

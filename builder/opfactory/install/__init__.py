@@ -1,0 +1,7 @@
+"""``opfactory install``: asks the loader's resolver, builds what is missing, and installs."""
+
+from .flow import Report, install, without_environment
+from .location import active_environment
+from .requirement import Options
+
+__all__ = ["Options", "Report", "active_environment", "install", "without_environment"]
