@@ -89,6 +89,10 @@ class Manifest:
     """In a portable wheel, the libraries that every op uses."""
     releases: dict[str, dict[str, str]] = field(default_factory=dict)
     """In a portable wheel, each release's ``source_sha256`` and ``builders_fingerprint``."""
+    failed: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By release: each op that was left out as it did not compile or failed its check, and why."""
+    unknown: dict[str, list[str]] = field(default_factory=dict)
+    """By release: the ops that its builders offer, and that the recipes do not know."""
 
     @property
     def target(self) -> Target:

@@ -36,6 +36,8 @@ class Binary:
     ops: list[str]
     gpu_arch: list[str]
     inputs: dict[str, Any]
+    failed: dict[str, dict[str, str]] = field(default_factory=dict)
+    unknown: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def target(self) -> Target:
@@ -166,7 +168,10 @@ def describe(filename: str, data: bytes) -> tuple[Record, bytes | None]:
 
 def _summary(manifest: Manifest) -> Binary:
     ops = sorted({op.name for op in manifest.ops})
-    return Binary(manifest.target, manifest.revision, ops, manifest.gpu_arch, manifest.inputs)
+    lacking = manifest.failed, manifest.unknown
+    return Binary(
+        manifest.target, manifest.revision, ops, manifest.gpu_arch, manifest.inputs, *lacking
+    )
 
 
 def _read_wheel(data: bytes) -> tuple[bytes, Manifest | None]:
