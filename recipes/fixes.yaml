@@ -14,6 +14,8 @@
 #   gpu_arch          The only GPU architectures that the op works on.
 #   gpu_generations   Its builder compiles for the build machine's GPU alone, with other code from
 #                     each of these on. It is built once for each that the cell has a GPU of.
+#   gpu_companions    Its code for the first architecture would be run on the second, and not work
+#                     there. So it also gets code for that one.
 #   newest_gpu        The builders misread later architectures. They are told this one instead, and
 #                     the factory writes the flags. Only for a fix that lists no `ops`.
 #   instruction_sets  The only ones that the op works on.
@@ -78,6 +80,11 @@ fixes:
     deepspeed: "<0.18.8"
     gpu_generations: [7.0, 7.5, 8.0]
     overrule: true
+
+  # It picks Turing's kernels by the GPU at hand, and in code for Volta those only trap.
+  - ops: [evoformer_attn]
+    deepspeed: ">=0.18.8"
+    gpu_companions: {7.0: 7.5}
 
   # Their device code includes pybind11. With gcc 12, these nvccs cannot compile that before its
   # version 2.12, which torch has from 2.3 on.

@@ -2,10 +2,12 @@
 #
 # Each key is a builder's NAME and flag is its BUILD_VAR. cuda and cpu are PEP 440
 # specifiers of the releases whose accelerator offers the op ("*" is all of them);
-# an accelerator that never offers it has no key. The CPU accelerator starts at 0.9.3.
+# an accelerator that never offers it has no key. The CPU accelerator starts at 0.9.3, but
+# before 0.14.1 it works only with Intel's extension of torch, and no wheel serves it.
 #
 # An op with `portable` goes into portable wheels. Its value is `gpu` if the CUDA accelerator's
 # version has device code, and else `host`. Such an op needs a reference in the loader's checks/.
+# `cuda_half` names the releases in which a `host` op has device code too, for jobs on a GPU.
 #
 # Source: op_builder/ and accelerator/{cuda,cpu}_accelerator.py in DeepSpeed's sdists.
 format: 1
@@ -18,16 +20,19 @@ ops:
   cpu_adagrad:
     flag: DS_BUILD_CPU_ADAGRAD
     portable: host
+    cuda_half: "<0.14.3"
     cuda: "*"
     cpu: ">=0.19.8"
   cpu_adam:
     flag: DS_BUILD_CPU_ADAM
     portable: host
+    cuda_half: "<0.14.3"
     cuda: "*"
-    cpu: ">=0.10.1"
+    cpu: ">=0.14.1"
   cpu_lion:
     flag: DS_BUILD_CPU_LION
     portable: host
+    cuda_half: "<0.14.3"
     cuda: ">=0.11.0"
     cpu: ">=0.19.8"
   custom_collective:
@@ -48,15 +53,17 @@ ops:
     cpu: ">=0.14.2"
   evoformer_attn:
     flag: DS_BUILD_EVOFORMER_ATTN
+    portable: gpu
     cuda: ">=0.11.0"
   fp_quantizer:
     flag: DS_BUILD_FP_QUANTIZER
+    portable: gpu
     cuda: ">=0.14.1"
   fused_adam:
     flag: DS_BUILD_FUSED_ADAM
     portable: gpu
     cuda: "*"
-    cpu: ">=0.10.1"
+    cpu: ">=0.14.1"
   fused_glu:
     flag: DS_BUILD_FUSED_GLU
     cuda: ">=0.20.2"
@@ -91,13 +98,16 @@ ops:
     cuda: ">=0.12.0"
   random_ltd:
     flag: DS_BUILD_RANDOM_LTD
+    portable: gpu
     cuda: "*"
   reflow_cpu_adam:
     flag: DS_BUILD_REFLOW_CPU_ADAM
+    portable: host
     cuda: ">=0.20.2"
     cpu: ">=0.20.2"
   reflow_cpu_lion:
     flag: DS_BUILD_REFLOW_CPU_LION
+    portable: host
     cuda: ">=0.20.2"
     cpu: ">=0.20.2"
   sparse_attn:
@@ -105,6 +115,7 @@ ops:
     cuda: "<0.19.7"
   spatial_inference:
     flag: DS_BUILD_SPATIAL_INFERENCE
+    portable: gpu
     cuda: "*"
   stochastic_transformer:
     flag: DS_BUILD_STOCHASTIC_TRANSFORMER
@@ -114,6 +125,7 @@ ops:
     cuda: "*"
   transformer_inference:
     flag: DS_BUILD_TRANSFORMER_INFERENCE
+    portable: gpu
     cuda: "*"
   utils:
     flag: DS_BUILD_UTILS

@@ -14,6 +14,8 @@ sets:
     - fused_lion
     - pin_memory
     - quantizer
+    - reflow_cpu_adam
+    - reflow_cpu_lion
     - utils
   # What init_inference, the hybrid engine and the ragged inference engine load.
   inference:

@@ -9,7 +9,7 @@ import zipapp
 from dataclasses import replace
 from pathlib import Path
 
-from .blueprint.portable import built_on
+from .blueprint.portable import verified_on
 from .cell import Release
 from .ds_prebuilt_ops import __version__ as loader_version
 from .ds_prebuilt_ops.spec.distribution import write_loader_wheel
@@ -39,7 +39,9 @@ def pack(
         if python not in job.recipes.pythons:
             raise InputError(f"--python {python}: {suggest(python, job.recipes.pythons)}")
         # The node's own NumPy is used, so the torch matters no further.
-        target = replace(built_on(job.recipes, target), python=python, deepspeed=release)
+        target = replace(
+            verified_on(job.recipes, target, release), python=python, deepspeed=release
+        )
     elif python or release:
         raise InputError("--python and --deepspeed are for a portable wheel. Drop them.")
     if not target.deepspeed_is_release:

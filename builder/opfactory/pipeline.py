@@ -20,7 +20,7 @@ from .provision.environments import PythonEnvironment
 from .provision.materials import Materials
 from .provision.stack import Stack
 from .verified import Verified
-from .verify import OpenWheel, check_imports, verify
+from .verify import OpenWheel, VerificationError, check_imports, verify
 
 _INDEX = threading.Lock()
 """The cells of a run share one index object."""
@@ -72,11 +72,22 @@ def produce(
     materials, environments = provision(job, blueprint, backend)
     job.cache.make_room("a cell's project", 0)
     job.cache.end_downloads()
-    if wheel is None:
-        check_imports(job, environments[0], image)
-        wheel = parts.compile_all(job, blueprint, materials, backend, folder)
     may_link_torch = blueprint.verification.may_link_torch
-    return wheel, verify(job, OpenWheel.read(wheel), environments, may_link_torch, image)
+    if wheel:
+        return wheel, verify(job, OpenWheel.read(wheel), environments, may_link_torch, image)
+    check_imports(job, environments[0], image)
+    broken: dict[str, str] = {}
+    while True:
+        built = OpenWheel.read(
+            parts.compile_all(job, blueprint, materials, backend, folder, broken)
+        )
+        try:
+            return built.path, verify(job, built, environments, may_link_torch, image)
+        except VerificationError as error:
+            if not blueprint.may_do_without(built.manifest, error.broken):
+                raise
+            job.progress("an op fails its check; going on without it")
+            broken |= error.broken
 
 
 def provision(

@@ -8,7 +8,7 @@ from support import real, tools
 
 def test_each_gpu_check_passes_an_independent_op_and_fails_one_that_is_5_percent_off(trainer):
     found = json.loads(trainer.run(trainer.python, tools.SUPPORT / "reference_checks.py").stdout)
-    assert len(found) == 7
+    assert len(found) == 10
     for name, (right, wrong) in found.items():
         assert (name, right) == (name, "passed")
         assert "differ from torch's" in wrong

@@ -7,14 +7,13 @@ import json
 import re
 from collections import Counter
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import ninja
 import pytest
 
 from benchmarks import baseline, sameness
-from opfactory import pipeline
 from opfactory.backends import HostBackend, parts
 from opfactory.blueprint import resolve
 from opfactory.cell import host_arch
@@ -30,28 +29,40 @@ BUILDERS = {
     "fused_lion": "FusedLionBuilder",
     "quantizer": "QuantizerBuilder",
 }
+BUILDERS |= {
+    "evoformer_attn": "EvoformerAttnBuilder",
+    "fp_quantizer": "FPQuantizerBuilder",
+    "random_ltd": "RandomLTDBuilder",
+    "spatial_inference": "SpatialInferenceBuilder",
+    "transformer_inference": "InferenceBuilder",
+}
 MEMORY = {"async_io": "AsyncIOBuilder", "pin_memory": "PinMemoryBuilder", "utils": "UtilsBuilder"}
+CUDA_HALVES = {
+    "cpu_adagrad": "CPUAdagradBuilder",
+    "cpu_adam": "CPUAdamBuilder",
+    "cpu_lion": "CPULionBuilder",
+}
 AS_THE_DRIVER = ("-shared", "-Wl,-soname,libcuda.so.1")
-STACKS = [("0.20.3", "2.14.1", "13.0")]
-if host_arch() == "x86_64":  # Its quantizer names cuBLAS, and this torch has no table for DLPack.
-    STACKS.append(("0.15.4", "2.7.1", "12.6"))
+STACKS = [("0.20.4", "2.14.1", "13.0", "13.0")]
+"""DeepSpeed, torch, its CUDA, and that of nvcc."""
+if host_arch() == "x86_64":  # This torch has no table for DLPack.
+    STACKS.append(("0.14.2", "2.2.2", "12.1", "12.8"))
+    MEMORY["reflow_cpu_adam"] = "ReflowCPUAdamBuilder"
 
 
 class Builds:
     """Both builds of one release, by one nvcc."""
 
-    def __init__(self, job, folder, release, torch, cuda):
-        self.job, self.folder = job, folder
-        axes = {"deepspeed": release, "cuda": cuda, "gpu_arch": "9.0+PTX"}
-        self.builders = BUILDERS | (MEMORY if release == STACKS[0][0] else {})
-        axes["ops"] = list(self.builders)
-        self.exact, self.portable = (
-            self._cell(axes | {"python": python, "torch": one})
-            for python, one in (("current", torch), ("any", "any"))
-        )
-        self.stack = pipeline.fetch_cell(job, self.exact, HostBackend())
-        self.variables = baseline.variables(job, self.exact, self.stack, folder)
-        self.variables |= {"DS_ACCELERATOR": "cuda", "TORCH_CUDA_ARCH_LIST": "9.0+PTX"}
+    def __init__(self, job, folder, release, torch, cuda, nvcc):
+        self.job, self.folder, self.nvcc = job, folder, nvcc
+        self.is_new = release == STACKS[0][0]
+        self.builders = BUILDERS | (MEMORY if self.is_new else CUDA_HALVES)
+        axes = {"deepspeed": release, "gpu_arch": "9.0+PTX", "ops": list(self.builders)}
+        self.exact = self._cell(axes | {"python": "current", "torch": torch, "cuda": cuda})
+        self.portable = self._cell(axes | {"python": "any", "torch": "any", "cuda": nvcc})
+        self.stack = resolve(job, self.exact).parts[0].materials.stack.install(job)
+        self.variables = baseline.variables(job, replace(self.exact, cuda=nvcc), self.stack, folder)
+        self.variables |= {"DS_ACCELERATOR": "cuda", "DS_SKIP_CUDA_CHECK": "1"}
         self.runtime = self._compile("libcuda.so.1", *AS_THE_DRIVER)
 
     def _cell(self, axes):
@@ -89,8 +100,11 @@ class Builds:
         variables = self.variables | {"LD_PRELOAD": self.runtime} | own
         return tools.run(*command, base=variables, cwd=self.folder).stdout
 
-    def launches(self, python, **variables):
-        return self.results(python, "launches.py", *BUILDERS.values(), **variables)
+    @cache  # noqa: B019
+    def launches(self, python, op, **variables):
+        if op not in self.builders:
+            pytest.skip("this release has no device code in that op")
+        return self.results(python, "launches.py", self.builders[op], **variables)[op]
 
     def results(self, python, script, *builders, **variables):
         output = self.run(python, tools.SUPPORT / script, *builders, **variables)
@@ -113,12 +127,10 @@ def jit(builds):
     (more / "libcurand.so").symlink_to(builds.stack.libraries["libcurand.so.10"])
     variables = {"DS_PREBUILT_OPS": "off", "TORCH_EXTENSIONS_DIR": kept, "PYTHONPATH": more}
     variables["LIBRARY_PATH"] = f"{builds.variables['LIBRARY_PATH']}:{more}"
-    return variables
-
-
-@pytest.fixture(scope="module")
-def theirs(builds, jit):
-    return builds.launches(builds.python, **jit)
+    # An old builder wants CUTLASS's repository, which has more than its package.
+    (cutlass := kept / "cutlass").mkdir(exist_ok=True)
+    (cutlass / "CHANGELOG.md").write_text("3.1.0")
+    return variables | {"CUTLASS_PATH": "DS_IGNORE_CUTLASS_DETECTION" if builds.is_new else cutlass}
 
 
 @pytest.fixture(scope="module")
@@ -128,33 +140,34 @@ def listened_to(builds):
     return builds.install("listened-to", own_runtime)[1]
 
 
-@pytest.fixture(scope="module")
-def ours(builds, listened_to):
-    return builds.launches(listened_to)
-
-
-@pytest.mark.parametrize("op", BUILDERS)
-def test_each_call_launches_what_the_jits_does(ours, theirs, op):
-    assert "/ds_prebuilt_ops_portable/" in ours[op]["file"]
-    assert "/test-jit/" in theirs[op]["file"]
-    launched = [
-        one for places in ours[op]["cases"].values() for end in places for one in end["launches"]
-    ]
+@pytest.mark.parametrize("op", BUILDERS | CUDA_HALVES)
+def test_each_call_launches_what_the_jits_does(builds, listened_to, jit, op):
+    ours, theirs = builds.launches(listened_to, op), builds.launches(builds.python, op, **jit)
+    assert "/ds_prebuilt_ops_portable/" in ours["file"]
+    assert "/test-jit/" in theirs["file"]
+    ends = [end for places in ours["cases"].values() for end in places]
+    launched = [one for end in ends for one in end["launches"]]
     assert all(one["arguments"] for one in launched)
-    assert {one["device"] for one in launched} == {0, 1}
-    assert len({one["stream"] for one in launched}) > 1
-    assert ours[op]["cases"].keys() == theirs[op]["cases"].keys()
-    for case, places in theirs[op]["cases"].items():
-        assert (case, ours[op]["cases"][case]) == (case, places)
+    assert {one["device"] for one in launched if "kernel" in one} == {0, 1}
+    # The evoformer's kernels always take the default stream.
+    assert len({one["stream"] for one in launched}) > (op != "evoformer_attn")
+    assert any("gemm" in one["arguments"] for one in launched) == (op == "transformer_inference")
+    assert ours["cases"].keys() == theirs["cases"].keys()
+    for case, places in theirs["cases"].items():
+        assert (case, ours["cases"][case]) == (case, places)
+        if not op.startswith(("fused", "quantizer")):  # Those are given many odd arguments.
+            has_failed = [str(end["result"]).endswith("Error") for end in places]
+            assert (case, has_failed) == (case, [case.startswith("refused")] * 4)
 
 
-def test_no_python_runs_within_an_op_and_signals_change_no_launch(builds, listened_to, jit):
-    for op, builder in builds.builders.items():
-        reference = builds.results(builds.python, "interruptions.py", builder, NO_SIGNALS=1, **jit)
-        assert "/test-jit/" in reference[op]["file"]
-        assert_untouched(
-            builds.results(listened_to, "interruptions.py", builder)[op], reference[op]
-        )
+@pytest.mark.parametrize("op", BUILDERS | MEMORY | CUDA_HALVES)
+def test_no_python_runs_within_an_op_and_signals_change_no_launch(builds, listened_to, jit, op):
+    if op not in builds.builders:
+        pytest.skip("the other release covers that op")
+    builder = builds.builders[op]
+    reference = builds.results(builds.python, "interruptions.py", builder, NO_SIGNALS=1, **jit)
+    assert "/test-jit/" in reference[op]["file"]
+    assert_untouched(builds.results(listened_to, "interruptions.py", builder)[op], reference[op])
 
 
 @pytest.mark.parametrize("builds", STACKS[:1], indirect=True, ids=STACKS[0][:1])
@@ -169,18 +182,18 @@ def test_the_hosts_memory_makes_no_tensor_on_a_gpu(builds, jit):
         assert re.search("refused: .*host", builds.run(builds.python, "-c", code, **variables))
 
 
-def test_a_launch_that_is_refused_is_an_error_at_once(ours):
-    assert ours["quantizer"]["refused"] == "RuntimeError"
+def test_a_launch_that_is_refused_is_an_error_at_once(builds, listened_to):
+    assert builds.launches(listened_to, "quantizer")["refused"] == "RuntimeError"
 
 
-@pytest.mark.parametrize("op", BUILDERS)
-def test_each_kernel_has_the_machine_code_of_the_jits(builds, theirs, op):
+@pytest.mark.parametrize("op", BUILDERS | CUDA_HALVES)
+def test_each_kernel_has_the_machine_code_of_the_jits(builds, jit, op):
+    theirs = Path(builds.launches(builds.python, op, **jit)["file"]).read_bytes()
     (version,) = (one for one in builds.wheel.manifest.ops if one.name == op and one.gpu_arch)
-    kernels = partial(sameness.kernels, builds.job, builds.exact.cuda)
-    mine = [kernels(builds.wheel.files[p]) for p in (version.files["baseline"], *version.libraries)]
-    assert len(mine) == (2 if op == "quantizer" else 1)
-    assert all(mine)
-    assert sum(mine, Counter()) == kernels(Path(theirs[op]["file"]).read_bytes())
+    kernels = partial(sameness.kernels, builds.job, builds.nvcc)
+    mine = sum((kernels(builds.wheel.files[path]) for path in version.libraries), Counter())
+    assert mine
+    assert mine == kernels(theirs)
 
 
 def test_an_old_driver_is_named(builds, tmp_path):
@@ -196,6 +209,6 @@ def test_an_old_driver_is_named(builds, tmp_path):
         "try: op.quantize(torch.empty(8, device='cuda'), 1, 8, op.Symmetric)\n"
         "except RuntimeError as error: print(error)\n"
     )
-    major = builds.exact.cuda.partition(".")[0]
+    major = builds.nvcc.partition(".")[0]
     wanted = f"driver for CUDA {major}.0 or newer. This node's is for CUDA 11.8."
     assert wanted in builds.run(builds.python, "-c", code, LD_PRELOAD=old)

@@ -8,9 +8,11 @@
 #include <sys/mman.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -45,9 +47,6 @@ size_t driver_launches;  // A hash of all so far, for tests that no listener's P
 
 int cuInit(unsigned) { return 0; }
 int cuDevicePrimaryCtxGetState(int, unsigned*, int* active) { return *active = 1, 0; }
-// Before 0.19.8, the JIT's quantizer makes a handle that it never uses.
-int cublasCreate_v2(void** handle) { return *handle = nullptr, 0; }
-int cublasDestroy_v2(void*) { return 0; }
 #endif
 
 static thread_local cudaError_t last_error = cudaSuccess;
@@ -108,7 +107,57 @@ cudaError_t cudaSetDevice(int device) DONE(driver_device() = device)
 cudaError_t cudaDriverGetVersion(int* version) DONE(*version = CUDART_VERSION)
 cudaError_t cudaFree(void*) DONE()
 
-#ifndef OWN_COPY  // Only torch calls these.
+#ifndef OWN_COPY  // These keep no error, so every caller can share them.
+// It is told of the calls that count beside the launches, as text.
+void (*driver_noter)(const char* call, int device, cudaStream_t stream);
+
+#define NOTE(STREAM, ...)                                                             \
+    char text[400];                                                                   \
+    snprintf(text, sizeof text, __VA_ARGS__);                                         \
+    driver_launches = driver_launches * 31 + std::hash<std::string_view>()(text);     \
+    if (driver_noter) driver_noter(text, driver_device(), STREAM);
+
+struct Cublas {
+    int device = driver_device();
+    int mode = 0;
+    cudaStream_t stream = nullptr;
+};
+
+// In older releases the JIT's ops also make a handle and a generator that they never use.
+int curandCreateGenerator(void** generator, int) DONE(*generator = nullptr)
+int curandSetPseudoRandomGeneratorSeed(void*, unsigned long long) DONE()
+int cublasCreate_v2(Cublas** handle) DONE(*handle = new Cublas)
+int cublasDestroy_v2(Cublas* handle) DONE(delete handle)
+int cublasSetMathMode(Cublas* handle, int mode) DONE(handle->mode = mode)
+int cublasGetMathMode(Cublas* handle, int* mode) DONE(*mode = handle->mode)
+int cublasSetStream_v2(Cublas* handle, cudaStream_t stream) DONE(handle->stream = stream)
+
+int cublasGemmStridedBatchedEx(Cublas* handle, int of_a, int of_b, int m, int n, int k, float* alpha,
+                               void* a, int a_type, int lda, long a_stride,
+                               void* b, int b_type, int ldb, long b_stride, float* beta,
+                               void* c, int c_type, int ldc, long c_stride,
+                               int batches, int computed_in, int algorithm)
+{
+    NOTE(handle->stream, "gemm %d %d: %d %d %d %d %d %a, %p %d %d %ld, %p %d %d %ld, %a, %p %d %d %ld, %d %d %d",
+         handle->device, handle->mode, of_a, of_b, m, n, k, *alpha, a, a_type, lda, a_stride,
+         b, b_type, ldb, b_stride, *beta, c, c_type, ldc, c_stride, batches, computed_in, algorithm)
+    return 0;
+}
+
+int cublasGemmEx(Cublas* handle, int of_a, int of_b, int m, int n, int k, float* alpha,
+                 void* a, int a_type, int lda, void* b, int b_type, int ldb, float* beta,
+                 void* c, int c_type, int ldc, int computed_in, int algorithm)
+{
+    return cublasGemmStridedBatchedEx(handle, of_a, of_b, m, n, k, alpha, a, a_type, lda, -1, b, b_type,
+                                      ldb, -1, beta, c, c_type, ldc, -1, -1, computed_in, algorithm);
+}
+
+cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute attribute, int value)
+    DONE(NOTE(nullptr, "attribute %d %d", attribute, value))
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) DONE(NOTE(stream, "wait"))
+cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) DONE()
+cudaError_t cudaMemsetAsync(void* memory, int value, size_t bytes, cudaStream_t) DONE(std::memset(memory, value, bytes))
+
 cudaError_t cudaGetDeviceCount(int* count)
 {
     *count = is_driver_too_old() ? 0 : capabilities().size();
@@ -116,7 +165,6 @@ cudaError_t cudaGetDeviceCount(int* count)
 }
 
 cudaError_t cudaDeviceSynchronize() DONE()
-cudaError_t cudaStreamSynchronize(cudaStream_t) DONE()
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* most) DONE((*least = 0, *most = -1))
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) DONE()
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) DONE(*free = *total = 1ul << 36)
@@ -137,10 +185,10 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, 
 cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status)
     DONE(*status = cudaStreamCaptureStatusNone)
 
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int)
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int priority)
 {
     static uintptr_t last = 0x1000;
-    DONE(*stream = reinterpret_cast<cudaStream_t>(last += 0x100))
+    DONE(*stream = reinterpret_cast<cudaStream_t>((last += 0x100) - priority))
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* found, int device)
@@ -204,6 +252,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) DONE(*event = reinterpret_cast<cudaEvent_t>(1))
+cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, 0); }
 cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) DONE()
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t, cudaStream_t, unsigned) DONE()
 cudaError_t cudaEventQuery(cudaEvent_t) DONE()
@@ -219,6 +268,11 @@ cudaError_t cudaMalloc(void** memory, size_t bytes)
     add_region(*memory, bytes, cudaMemoryTypeDevice);
     next += (bytes + (1 << 21)) & -(1l << 21);
     return *memory == MAP_FAILED ? cudaErrorMemoryAllocation : cudaSuccess;
+}
+
+cudaError_t cudaMallocHost(void** memory, size_t bytes)
+{
+    return cudaMalloc(memory, bytes) ?: cudaHostRegister(*memory, bytes, 0);
 }
 #endif
 }

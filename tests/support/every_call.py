@@ -17,6 +17,9 @@ import torch
 SHAPE = (8, 16, 16, 16)
 ADAM = (0.01, 0.9, 0.99, 1e-8, 0.1)
 
+INFERENCE_OPS = {"evoformer_attn", "fp_quantizer", "random_ltd", "spatial_inference"}
+INFERENCE_OPS |= {"transformer_inference"}
+
 
 class Jealous(torch.Tensor):
     @classmethod
@@ -97,6 +100,45 @@ def cpu_lion(op):
         op.lion_update(1, step, 0.01, 0.9, 0.99, 0.1, *given)
         yield plain
     op.destroy_lion(1)
+
+
+def reflow(op, name, settings, states, stream):
+    """Half of the steps wait in a ReadyWork, whose threads copy to `stream`'s device."""
+    update, last = f"reflow_{name}_update", (False, False) if name == "adam" else (False,)
+    getattr(op, f"reflow_create_{name}")(1, *settings, False, 2)
+    works, copies = [], []
+    for step, (given, plain) in enumerate(of_each_kind(2 + states), 1):
+        half, (p, _, *rest) = torch.zeros(plain[0].numel(), dtype=torch.half), given
+        arguments = (1, step, *settings, p, plain[1].half(), *rest)
+        getattr(op, f"{update}_params_halfgrad")(*arguments, half, 1.0)
+        copies.append(torch.empty_like(half, device=stream.device))
+        works.append(op.ReadyWork(copies[-1], stream, 10_000))
+        later = (torch.zeros_like(half), 1.0, *last, works[-1].itself, 0)
+        getattr(op, f"{update}_params_halfgrad")(*arguments, *later)
+        if step % 2 == 0:  # The first goes on with the second. `next` is a C function.
+            works[-2].run(functools.partial(next, iter([works[-1].itself]), None))
+        yield half
+    getattr(op, f"{update}_state_halfgrad")(*arguments, 1.0)
+    refused(works[0].run, tuple)
+    works[0].cancel()
+    getattr(op, f"reflow_{name}_memory_fence")()
+    getattr(op, f"reflow_destroy_{name}")(1)
+    yield [*plain, *(one.cpu() for one in copies)]
+
+
+def reflow_cpu_adam(op, stream=None):
+    yield from reflow(op, "adam", (*ADAM, True), 2, stream or host_stream())
+    total, added = values(2, dtype=torch.bfloat16)
+    op.reflow_bf16_accumulate(total, added)
+    yield total
+
+
+def reflow_cpu_lion(op, stream=None):
+    yield from reflow(op, "lion", (0.01, 0.9, 0.99, 0.1), 1, stream or host_stream())
+
+
+def host_stream():
+    return torch.Stream(stream_id=0, device_index=-1, device_type=0)
 
 
 def fused_adam(op):
@@ -215,6 +257,11 @@ def utils_on_gpu(op):
             yield cast.device, cast.is_pinned(), cast.data_ptr() == given.data_ptr(), cast.cpu()
 
 
+def reflow_cpu_adam_on_gpu(op):
+    yield from reflow_cpu_adam(op, second_stream())
+    yield launched(), torch.cuda.current_stream(1).stream_id
+
+
 def pin_memory_on_gpu(op):
     yield from pin_memory(op)
     yield op.pin_handle().is_pinned(torch.empty(8).pin_memory())
@@ -237,6 +284,33 @@ def async_io_on_gpu(op):
         assert beside <= data.nbytes, "each read's temporary tensor must go before the next comes"
         assert all(torch.equal(one.cpu(), data) for one in back)
         yield launched(), pinned
+
+
+def inference_op_on_gpu(name, op):
+    import inference_calls
+
+    with torch.cuda.stream(second_stream()):
+        for _, function, arguments in getattr(inference_calls, f"{name}_calls")(op):
+            result = function(*arguments)
+            yield launched([result] if torch.is_tensor(result) else result is not True and result)
+
+
+def __getattr__(name):
+    if name.removesuffix("_on_gpu") not in INFERENCE_OPS:
+        raise AttributeError(name)
+    return functools.partial(inference_op_on_gpu, name.removesuffix("_on_gpu"))
+
+
+def cuda_half_on_gpu(name, op):
+    import launches
+
+    for _, steps in getattr(launches, name)(op):
+        yield steps(), launched()
+
+
+cpu_adam_on_gpu, cpu_adagrad_on_gpu, cpu_lion_on_gpu = (
+    functools.partial(cuda_half_on_gpu, name) for name in ("cpu_adam", "cpu_adagrad", "cpu_lion")
+)
 
 
 def quantizer_on_gpu(op):

@@ -109,12 +109,13 @@ def watched(thing, watcher, counts):
 
         return call
 
-    found = {name: getattr(thing, name) for name in dir(thing) if not name.startswith("_")}
+    found = {name: getattr(thing, name) for name in dir(thing) if not name.startswith("__")}
+    found.pop("_pybind11_conduit_v1_", None)
     for name, value in found.items():
         if callable(value) and not hasattr(value, "__members__"):
             counts[name] += 0
             found[name] = watch(value, name)
-    return types.SimpleNamespace(**found, watch=watch)
+    return types.SimpleNamespace(**found, watch=watch, itself=thing)
 
 
 def as_bytes(data):

@@ -6,23 +6,20 @@ Usage: launches.py BUILDER...
 import ctypes
 import functools
 import gc
+import hashlib
 import json
-import re
-import struct
 import sys
 import threading
-from pathlib import Path
+import traceback
 
 sys.modules["triton"] = None  # Old releases start it at import, and that needs a real driver.
 
-import deepspeed  # noqa: E402
+import inference_calls  # noqa: E402
+import kernel_arguments  # noqa: E402
 import torch  # noqa: E402
 from deepspeed.ops import op_builder  # noqa: E402
 
 INVALID_CONFIGURATION = 9
-SIZES = {"float": 4, "int": 4, "adamMode_t": 4, "bool": 1, "long": 8, "unsigned long": 8}
-SIZES["std::pair<unsigned long, unsigned long>"] = 16
-SOURCES = Path(deepspeed.__file__).with_name("ops") / "csrc"
 launches = []
 
 
@@ -38,25 +35,6 @@ class Launch(ctypes.Structure):
     )
 
 
-def tensor_lists(address, depth, blocks):
-    """Read only the entries that the launch uses. The others are left as the stack was."""
-    most = (110, 64, 48, 36, 30)[depth - 1]
-    header = SOURCES / ("adam" if depth == 4 else "lion") / "multi_tensor_apply.cuh"
-    is_wide = "int64_t sizes[" in header.read_text()
-    layout = f"{depth * most}Q{most}{'q' if is_wide else 'i'}320B320ii"
-    values = struct.unpack(layout, ctypes.string_at(address, struct.calcsize(layout)))
-    rows, tensors, chunks = values[:-641], values[-641:-321][:blocks], values[-321:-1][:blocks]
-    return [[rows[index::most] for index in sorted(set(tensors))], tensors, chunks, values[-1]]
-
-
-def argument(kind, address, blocks):
-    if lists := re.fullmatch(r"TensorListMetadata<(\d)>", kind):
-        return tensor_lists(address, int(lists[1]), blocks)
-    if "Functor<" in kind:
-        return None
-    return ctypes.string_at(address, 8 if kind.endswith("*") else SIZES[kind]).hex()
-
-
 @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(Launch))
 @torch.compiler.disable
 def listen(pointer):
@@ -66,14 +44,16 @@ def listen(pointer):
     name = demangle(launch.kernel, None, None, None).decode()
     if "at::native::" in name:  # torch's own, as when pybind11 prints a tensor in a TypeError.
         return 0
-    kinds = re.findall(r"(?:[^,<]|<[^>]*>)+", name[name.rindex("(") + 1 : -1])
     launches.append(row := {"kernel": name, "device": launch.device, "stream": launch.stream})
     row["shape"] = [list(launch.grid), list(launch.block), launch.shared_bytes]
-    row["arguments"] = [
-        argument(kind.strip(), launch.arguments[index], launch.grid[0])
-        for index, kind in enumerate(kinds)
-    ]
+    row["arguments"] = kernel_arguments.read(name, launch.arguments, launch.grid[0])
     return 0 if all(launch.grid) and 0 < launch.block[0] <= 1024 else INVALID_CONFIGURATION
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int, ctypes.c_size_t)
+@torch.compiler.disable
+def note(call, device, stream):
+    launches.append({"arguments": call.decode(), "device": device, "stream": stream})
 
 
 def gpu(*shape, dtype=torch.float32, device="cuda", **options):
@@ -203,10 +183,54 @@ def quantizer(op):
     yield "inside zero.Init", inside_zero_init
 
 
+def cuda_half(op, name, settings, states):
+    """Before DeepSpeed 0.14.3, a CPU optimizer can copy the new parameters to the GPU."""
+
+    def steps(dtype):
+        created, stepped = settings
+        generator = torch.Generator().manual_seed(0)
+        tensors = [torch.rand(5003, generator=generator).to(dtype) for _ in range(2)]
+        tensors += [torch.zeros(5003) for _ in range(states)]
+        getattr(op, f"create_{name}")(1, *created, False)
+        getattr(op, f"{name}_update")(1, 1, *stepped, *tensors)
+        getattr(op, f"{name}_update_copy")(1, 2, *stepped, *tensors, gpu(5003, dtype=torch.half))
+        getattr(op, f"destroy_{name}")(1)
+        return hashlib.sha256(b"".join(one.numpy().tobytes() for one in tensors)).hexdigest()
+
+    for dtype in (torch.float32, torch.float16):
+        yield str(dtype), functools.partial(steps, dtype)
+
+
+def cpu_adam(op):
+    return cuda_half(op, "adam", [(0.01, 0.9, 0.99, 1e-8, 0.1, True)] * 2, states=2)
+
+
+def cpu_adagrad(op):
+    return cuda_half(op, "adagrad", [(0.01, 1e-8, 0.1)] * 2, states=1)
+
+
+def cpu_lion(op):
+    return cuda_half(op, "lion", [(0.01, 0.9, 0.99, 0.1)] * 2, states=1)
+
+
+def cases_of(name, op):
+    if name in globals():
+        return globals()[name](op)
+
+    def every_function():
+        calls = getattr(inference_calls, f"{name}_calls")(op)
+        return [[case, function(*arguments)] for case, function, arguments in calls]
+
+    callers = getattr(inference_calls, f"{name}_callers")(op)
+    return [("every function", every_function), *callers]
+
+
 def described(value):
-    if isinstance(value, list):
+    if isinstance(value, (list, tuple)):
         return list(map(described, value))
-    return value if value is None else [*value.shape, str(value.dtype), str(value.device)]
+    if not isinstance(value, torch.Tensor):
+        return value
+    return [value.shape, value.stride(), str(value.dtype), str(value.device), value.data_ptr()]
 
 
 def outcome(call):
@@ -214,6 +238,7 @@ def outcome(call):
     try:
         result = described(call())
     except Exception as error:
+        traceback.print_exc()
         result = "RuntimeError" if isinstance(error, RuntimeError) else type(error).__name__
     gc.collect()
     left = [torch.cuda.current_device(), torch.cuda.memory_allocated(0)]
@@ -240,15 +265,15 @@ def refused_launch(op):
 
 
 if __name__ == "__main__":
-    ctypes.c_void_p.in_dll(ctypes.CDLL(None), "driver_listener").value = ctypes.cast(
-        listen, ctypes.c_void_p
-    ).value
+    for name, callback in {"driver_listener": listen, "driver_noter": note}.items():
+        pointer = ctypes.c_void_p.in_dll(ctypes.CDLL(None), name)
+        pointer.value = ctypes.cast(callback, ctypes.c_void_p).value
     STREAMS = [torch.cuda.Stream(0), torch.cuda.Stream(1)]
     gc.freeze()
     for builder in (getattr(op_builder, name)() for name in sys.argv[1:]):
         module = builder.load(verbose=False)
         row = {"op": builder.name, "file": module.__file__}
-        row["cases"] = {case: in_each_place(call) for case, call in globals()[builder.name](module)}
+        row["cases"] = {case: in_each_place(call) for case, call in cases_of(builder.name, module)}
         if builder.name == "quantizer":
             row["refused"] = refused_launch(module)
         print("RESULT", json.dumps(row), flush=True)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import torch
 from torch.nn import functional
 
-from ds_prebuilt_ops.checks import inference, optimizers, quantizers, references
+from ds_prebuilt_ops.checks import attention, inference, optimizers, quantizers, references
 
 
 def fused_adam(error):
@@ -92,7 +92,17 @@ def transformer_inference(error):
         "bias_gelu": lambda x, bias: functional.gelu(x + bias, approximate="tanh"),
         "softmax": lambda x, *_: functional.softmax(x, -1) * error,
     }
+
+    def context(packed, mask, rotary, half, every_two, heads, *_):
+        q, k, v = packed.float().unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        found = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return found.transpose(1, 2).flatten(2).half(), k, v
+
+    context.__doc__ = " ".join(f"arg{number}" for number in range(19))
     return {
+        "allocate_workspace_fp16": lambda *_: None,
+        "vector_matmul_fp16": lambda x, weight, *_: (x.float() @ weight.float()).half(),
+        "softmax_context_fp16": context,
         **{f"{name}_{end}": typed[name] for name in typed for end in ("fp32", "fp16", "bf16")},
         "layer_norm": lambda x, *rest: functional.layer_norm(x, x.shape[-1:], *rest),
         "rms_norm": lambda x, *rest: functional.rms_norm(x, x.shape[-1:], *rest),
@@ -105,6 +115,41 @@ def inference_core_ops(error):
     return {
         "layer_norm": lambda out, *rest: out.copy_(plain["layer_norm"](*rest)),
         "rms_norm": lambda out, *rest: out.copy_(plain["rms_norm"](*rest) * error),
+    }
+
+
+def evoformer_attn(error):
+    def attend(q, k, v, first, second):
+        heads_first = (one.transpose(2, 3) for one in (q, k, v))
+        return functional.scaled_dot_product_attention(*heads_first, first + second).transpose(2, 3)
+
+    def forward(*tensors):
+        tensors[5].copy_(attend(*(one.float() for one in tensors[:5])))
+
+    def backward(upstream, q, k, v, output, sums, delta, first, second, *gradients):
+        inputs = [one.float().requires_grad_() for one in (q, k, v, first, second)]
+        found = torch.autograd.grad(attend(*inputs), inputs, upstream.float())
+        for given, gradient in zip(gradients, found, strict=True):
+            given.copy_(gradient * error)
+
+    return {"attention": forward, "attention_bwd": backward}
+
+
+def spatial_inference(error):
+    names = ("nhwc_bias_add", "nhwc_bias_add_add", "nhwc_bias_add_bias_add")
+    return dict.fromkeys(names, lambda *terms: sum(terms) * error)
+
+
+def random_ltd(error):
+    def scatter(whole, part, indices, batch_first):
+        for row, (kept, values) in enumerate(zip(indices, part, strict=True)):
+            whole[row, kept.long()] = values * error
+        return whole
+
+    return {
+        "token_sort_": lambda indices, tokens: indices.sort(-1).values,
+        "token_gather": lambda x, indices, _: torch.take_along_dim(x, indices.long()[..., None], 1),
+        "token_scatter_": scatter,
     }
 
 
@@ -137,6 +182,9 @@ OPS = {
     fp_quantizer: quantizers,
     transformer_inference: inference,
     inference_core_ops: inference,
+    evoformer_attn: attention,
+    spatial_inference: inference,
+    random_ltd: inference,
 }
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import references
+from . import attention, references
 from .references import expect_close, random
 
 _NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
@@ -22,6 +22,7 @@ def transformer_inference(op: Any, device: str) -> None:
         if hasattr(op, f"bias_gelu_{name}"):
             for kernel, got, wanted in _transformer_results(op, device, dtype):
                 _expect(kernel, got, wanted, dtype)
+    attention.with_cublas(op, device)
 
 
 def _transformer_results(op: Any, device: str, dtype: Any) -> Iterator[tuple[str, Any, Any]]:
@@ -58,6 +59,32 @@ def inference_core_ops(op: Any, device: str) -> None:
         _expect("layer_norm", output, references.layer_norm(x, gamma, beta, _EPS), dtype)
         op.rms_norm(output, *given[:2], _EPS)
         _expect("rms_norm", output, references.rms_norm(x, gamma, _EPS), dtype)
+
+
+def spatial_inference(op: Any, device: str) -> None:
+    x, bias, other_bias = _inputs(torch.float16, 2, 16)
+    terms = [x, bias, x.flip(0), other_bias]
+    kernels = ("nhwc_bias_add", "nhwc_bias_add_add", "nhwc_bias_add_bias_add")
+    for count, kernel in enumerate(kernels, 2):
+        got = getattr(op, kernel)(*(one.to(device, torch.float16) for one in terms[:count]))
+        _expect(kernel, got, sum(terms[:count]), torch.float16)
+
+
+def random_ltd(op: Any, device: str) -> None:
+    """It sorts the indices of the tokens to keep, gathers those tokens, and puts them back."""
+    tokens, kept = 512, 128
+    chosen = random(2, tokens).argsort(-1)[:, :kept]
+    indices = op.token_sort_(chosen[None].to(device, torch.int32).contiguous(), tokens)[0]
+    chosen = chosen.sort(-1).values
+    expect_close("the sorted indices", indices, chosen.float(), rtol=0, atol=0)
+    places = chosen[..., None].expand(-1, -1, _WIDTH)
+    for dtype in (torch.float32, torch.float16):
+        x = _inputs(dtype, 2, tokens)[0]
+        got, wanted = op.token_gather(x.to(device, dtype), indices, True), x.gather(1, places)
+        expect_close("the gathered tokens", got, wanted, rtol=0, atol=0)
+        back = op.token_scatter_(torch.zeros_like(x).to(device, dtype), got, indices, True)
+        wanted = torch.zeros_like(x).scatter(1, places, wanted)
+        expect_close("the scattered tokens", back, wanted, rtol=0, atol=0)
 
 
 def _inputs(dtype: Any, *rows: int) -> list[Any]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from ..spec.environment import package_folder
 from .isolation import CannotRunError
 
 _NEVER_FREED: list[object] = []
@@ -23,6 +24,8 @@ def shm_comm(op: Any, device: str) -> None:
     # DeepSpeed itself uses the fp32 kernel from level 1 on.
     if hasattr(op, "vector_kernel_level") and op.vector_kernel_level() < 1:
         raise CannotRunError("DeepSpeed uses its kernels only from AVX2 on")
+    if hasattr(op, "inference_all_reduce") and not package_folder("deepspeed"):
+        raise CannotRunError("it imports DeepSpeed")
     tag = f"selftest{os.getpid()}"
     os.environ.update(LOCAL_SIZE="2", MASTER_ADDR=tag, MASTER_PORT="0")
     peer = os.fork()

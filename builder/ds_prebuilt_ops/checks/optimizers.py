@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -70,7 +70,14 @@ def reflow_cpu_adam(op: Any, device: str) -> None:
         update = op.reflow_adam_update_state_halfgrad
         update(key, n, LR, BETA1, BETA2, EPS, DECAY, True, p, g.half(), m, v, 1.0)
 
+    def prepare(p: Any, g: Any, m: Any, v: Any, *output: Any) -> None:
+        settings = (key, 4, LR, BETA1, BETA2, EPS, DECAY, True)
+        op.reflow_adam_update_params_halfgrad(
+            *settings, p, g, m, v, output[0], 1.0, True, False, *output[1:]
+        )
+
     _compare(step, references.adam(decoupled=True), device)
+    _compare_ready_work(op, prepare)
 
 
 def cpu_adagrad(op: Any, device: str) -> None:
@@ -101,7 +108,44 @@ def reflow_cpu_lion(op: Any, device: str) -> None:
     def step(n: int, p: Any, g: Any, m: Any, v: Any) -> None:
         op.reflow_lion_update_state_halfgrad(key, n, LR, BETA1, BETA2, DECAY, p, g.half(), m, 1.0)
 
+    def prepare(p: Any, g: Any, m: Any, v: Any, *output: Any) -> None:
+        settings = (key, 4, LR, BETA1, BETA2, DECAY)
+        op.reflow_lion_update_params_halfgrad(*settings, p, g, m, output[0], 1.0, True, *output[1:])
+
     _compare(step, references.lion, device)
+    _compare_ready_work(op, prepare)
+
+
+def _compare_ready_work(op: Any, prepare: Callable[..., None]) -> None:
+    """A deferred step gives the same parameters, and copies them to the GPU, if there is one."""
+    if not hasattr(op, "ReadyWork"):
+        return
+    on_host = torch.Stream(stream_id=0, device_index=-1, device_type=0)
+    stream = torch.cuda.Stream() if torch.cuda.is_available() else on_host
+    state = (random(_SIZE), random(_SIZE, seed=1).half(), torch.zeros(_SIZE), torch.ones(_SIZE))
+    wanted, staged = torch.zeros(_SIZE).half(), torch.zeros(_SIZE).half()
+    copied = staged.to(stream.device, copy=True)
+    prepare(*state, wanted)
+    work = op.ReadyWork(copied, stream, 1024)
+    prepare(*state, staged, work, 0)
+    work.run(lambda: None)
+    if stream is not on_host:
+        stream.synchronize()
+    expect_close("the copied parameters", copied, wanted.float(), rtol=0, atol=0)
+
+
+def cuda_half(op: Any, name: str) -> None:
+    """Before DeepSpeed 0.14.3, a CPU optimizer's step can also copy its result to the GPU."""
+    settings, states = {
+        "adam": ([LR, BETA1, BETA2, EPS, DECAY, True], 2),
+        "adagrad": ([LR, EPS, 0.0], 1),
+        "lion": ([LR, BETA1, BETA2, DECAY], 1),
+    }[name]
+    key, tensors = next(_ids), [random(_SIZE), random(_SIZE, seed=1), *torch.zeros(states, _SIZE)]
+    copied = torch.zeros(_SIZE, dtype=torch.float16, device="cuda")
+    getattr(op, f"create_{name}")(key, *settings, False)
+    getattr(op, f"{name}_update_copy")(key, 1, *settings, *tensors, copied)
+    expect_close("the parameters on the GPU", copied, tensors[0], rtol=1e-3, atol=1e-4)
 
 
 def dtypes(device: str) -> list[Any]:

@@ -102,3 +102,9 @@ def gated_silu(x: Any) -> Any:
 
 def softmax(x: Any) -> Any:
     return x.exp() / x.exp().sum(-1, keepdim=True)
+
+
+def attention(q: Any, k: Any, v: Any, bias: Any) -> Any:
+    """Their last axes are token, head and channel. Those of ``bias`` are head, query and key."""
+    scores = torch.einsum("...qhc,...khc->...hqk", q, k) / math.sqrt(q.shape[-1]) + bias
+    return torch.einsum("...hqk,...khc->...qhc", softmax(scores), v)

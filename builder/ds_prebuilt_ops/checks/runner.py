@@ -20,10 +20,11 @@ import torch
 from ..loading import PATCHES_OFF, builders, gpu, triton
 from ..loading.installed import InstalledWheel
 from ..patches import torch_settings
+from ..spec import accelerators
 from ..spec.environment import package_folder
 from ..spec.manifest import Op
 from ..spec.names import numbers
-from . import inference, memory, optimizers, quantizers, references
+from . import attention, inference, memory, optimizers, quantizers, references
 from .isolation import CannotRunError, isolated
 
 _REFERENCES: dict[str, Callable[[Any, str], None]] = {
@@ -32,6 +33,7 @@ _REFERENCES: dict[str, Callable[[Any, str], None]] = {
     "cpu_adam": optimizers.cpu_adam,
     "cpu_lion": optimizers.cpu_lion,
     "deepspeed_shm_comm": memory.shm_comm,
+    "evoformer_attn": attention.evoformer_attn,
     "fp_quantizer": quantizers.fp_quantizer,
     "fused_adam": optimizers.fused_adam,
     "fused_lamb": optimizers.fused_lamb,
@@ -39,8 +41,10 @@ _REFERENCES: dict[str, Callable[[Any, str], None]] = {
     "inference_core_ops": inference.inference_core_ops,
     "pin_memory": memory.pin_memory,
     "quantizer": quantizers.quantizer,
+    "random_ltd": inference.random_ltd,
     "reflow_cpu_adam": optimizers.reflow_cpu_adam,
     "reflow_cpu_lion": optimizers.reflow_cpu_lion,
+    "spatial_inference": inference.spatial_inference,
     "transformer_inference": inference.transformer_inference,
     "utils": memory.utils,
 }
@@ -81,7 +85,8 @@ def run(wheel: InstalledWheel, *, best_only: bool = False) -> Iterator[Result]:
 def run_through_deepspeed(wheel: InstalledWheel) -> Iterator[Result]:
     """Check that DeepSpeed's own builders, on each accelerator, reach the wheel's files."""
     ops = [op for op in wheel.manifest.ops if not _aborts_on_load(wheel, op)]
-    for accelerator in sorted({name for op in ops for name in op.accelerators}):
+    folder, served = package_folder("deepspeed"), {name for op in ops for name in op.accelerators}
+    for accelerator in sorted(one for one in served if not folder or accelerators.has(folder, one)):
         check = functools.partial(_load_with_builders, wheel, ops, accelerator)
         status, detail = isolated(check, wheel.probe)
         yield Result("(DeepSpeed's builders)", "", "", accelerator, status, detail)
@@ -163,7 +168,9 @@ def _check(wheel: InstalledWheel, op: Op, instruction_set: str) -> str:
     if op.name not in _REFERENCES:
         raise CannotRunError("no reference for this op")
     _REFERENCES[op.name](module, "cuda" if _takes_gpu_tensors(op) else "cpu")
-    if _takes_gpu_tensors(op):
+    if op.gpu_arch and not _takes_gpu_tensors(op):
+        optimizers.cuda_half(module, op.name.removeprefix("cpu_"))
+    elif op.gpu_arch and op.name != "evoformer_attn":  # DeepSpeed gives its kernels no stream.
         # A kernel that went to the default stream all the same would wait there, and come too late.
         torch.cuda._sleep(_BUSY_CYCLES)
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -181,7 +188,8 @@ def _share_pin_memory(wheel: InstalledWheel, caller: Op) -> None:
 
 
 def _load_with_builders(wheel: InstalledWheel, ops: list[Op], accelerator: str) -> str:
-    os.environ.update(DS_ACCELERATOR=accelerator, DS_PREBUILT_OPS="strict")
+    accelerators.choose(package_folder("deepspeed"), accelerator)
+    os.environ.update(DS_PREBUILT_OPS="strict")
     os.environ.pop(PATCHES_OFF, None)
     importlib.import_module("deepspeed")
     for op in ops:

@@ -17,11 +17,14 @@ def reach(gpu_arch: list[str], cuda: str) -> tuple[int, int]:
 def for_this_node(manifest: Manifest, versions: list[Op], torch: Torch | None) -> Op:
     """Of an op's builds for several generations, take the newest that every GPU here runs."""
     op, cuda, gpus = versions[0], manifest.target.cuda, gpu.candidates()
-    if op.cpu_jobs_only:
+    for on_the_host in (one for one in versions if one.cpu_jobs_only):
         # A wrong guess here trains nothing and says nothing, so any sign of a GPU counts.
-        if gpus or gpu.may_be_present():
-            raise refusals.no_gpu_half(op.name)
-        return op
+        if (torch and torch.flavour.is_cpu) or not (gpus or gpu.may_be_present()):
+            return on_the_host
+    versions = [one for one in versions if not one.cpu_jobs_only]
+    if not versions:
+        raise refusals.no_gpu_half(op.name)
+    op = versions[0]
     if torch and not (torch.flavour.is_cuda or torch.flavour.is_cpu):
         raise refusals.other_vendor(op.name, torch.cuda)
     if gpus and not gpus[0].has_driver_for(cuda):

@@ -47,7 +47,11 @@ class Op:
     releases: list[str] = field(default_factory=list)
     """In a portable wheel, the releases of DeepSpeed that have this version of it."""
     libraries: list[str] = field(default_factory=list)
-    """In a portable wheel, the bundled libraries that it links. One may hold device code."""
+    """In a portable wheel, the bundled libraries that it links. Some hold its device code."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [*self.files.values(), *self.libraries]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +11,17 @@ from ..blueprint import Blueprint
 from ..ds_prebuilt_ops.spec.filenames import wheel_tag
 from ..ds_prebuilt_ops.spec.manifest import Manifest, Op
 from ..ds_prebuilt_ops.spec.wheelfile import read_wheel, write_wheel
+from ..errors import FactoryError
 from ..project import KEYS, payload
 from .audit import code_hashes
 
 
 class Merger:
     def __init__(self, blueprint: Blueprint) -> None:
-        self.ops: dict[str, Op] = {}
-        """By key. A later part need not compile these."""
+        self._ops: dict[str, Op] = {}
+        self._failures: dict[str, list[str]] = {}
+        """By key: the name of an op that did not compile, and the cause."""
+        self._failed: dict[str, dict[str, str]] = {}
         self._blueprint = blueprint
         self._files: dict[str, bytes] = {}
         self._licences: dict[str, bytes] = {}
@@ -28,17 +32,43 @@ class Merger:
         part = Manifest.loads(files[target.manifest_path])
         self._parts.append(part)
         keys = json.loads(files.pop(f"{target.package}/{KEYS}"))
-        self.ops.update(zip(keys["own"], part.ops, strict=True))
-        for key in (*keys["own"], *keys["known"]):
-            self.ops[key].releases.extend(part.releases)
+        self._ops.update(zip(keys["own"], part.ops, strict=True))
+        self._failures.update(keys["failed"])
+        self._failed.update(part.failed)
+        for key in (*keys["own"], *keys["known"], *keys["failed"]):
+            if key in self._ops:
+                self._ops[key].releases.extend(part.releases)
+            else:
+                self._note_failure(list(part.releases), *self._failures[key])
         for name, data in files.items():
             if ".dist-info/" not in name:
                 self._files[name] = data
             elif licence := name.partition(".dist-info/licenses/")[2]:
                 self._licences[licence] = data
 
+    def leave_out(self, broken: Mapping[str, str]) -> None:
+        """Drop the ops that have one of these files, which failed for that cause."""
+        unused: set[str] = set()
+        for key, op in list(self._ops.items()):
+            if causes := [broken[path] for path in op.files.values() if path in broken]:
+                self._note_failure(op.releases, op.name, f"it fails its check: {causes[0]}")
+                unused.update(self._ops.pop(key).paths)
+        for path in unused.difference(*(op.paths for op in self._ops.values())):
+            del self._files[path]
+
+    def _note_failure(self, releases: list[str], name: str, cause: str) -> None:
+        for release in releases:
+            self._failed.setdefault(release, {}).setdefault(name, cause)
+
     def write(self, folder: Path) -> Path:
         blueprint, parts, ops = self._blueprint, self._parts, self._versions()
+        if not ops:
+            causes = (
+                f"\n  - {name} of DeepSpeed {release}: {cause}"
+                for release, failed in self._failed.items()
+                for name, cause in failed.items()
+            )
+            raise FactoryError(f"no op is left for the wheel:{''.join(causes)}")
         packages = {repr(package): package for part in parts for package in part.toolchain}
         omitted = dict(blueprint.cell.omitted) | parts[-1].omitted
         manifest = replace(
@@ -50,6 +80,9 @@ class Merger:
             toolchain=list(packages.values()),
             inputs=blueprint.inputs,
             releases={name: found for part in parts for name, found in part.releases.items()},
+            shared=parts[0].shared,
+            failed=self._failed,
+            unknown={name: found for part in parts for name, found in part.unknown.items()},
         )
         included = {name.partition("/")[0] for name in self._licences}
         files = self._files | payload.descriptions(
@@ -62,7 +95,7 @@ class Merger:
     def _versions(self) -> list[Op]:
         """Two keys are one version where they differ in a flag that changed nothing."""
         versions: dict[str, Op] = {}
-        for op in self.ops.values():
+        for op in self._ops.values():
             bare = replace(op, releases=[])
             versions.setdefault(repr(bare), bare).releases.extend(op.releases)
         return list(versions.values())

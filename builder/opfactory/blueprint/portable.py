@@ -14,12 +14,13 @@ from ..ds_prebuilt_ops.spec.names import numbers
 from ..provision import inputs
 from ..provision.environments import AsInstalled, CondaSpec
 from ..provision.materials import MaterialsSpec, StackSpec
-from ..recipes import Recipes
+from ..recipes import Recipes, matches
+from . import questions
 from .values import Blueprint, Part, Question, Verification
 
 _NANOBINDS_PYTHONS = ("3.10", "3.11", "3.12")
 """Its own code is compiled for each. It has a stable ABI only from the last on."""
-_TOLD_GPU = "8.0"
+_NEWEST_TOLD_GPU = "8.0"
 """Every builder can read this one, and gives the same flags for it as for any later GPU."""
 
 
@@ -33,6 +34,7 @@ def resolve(recipes: Recipes, cell: PortableCell) -> Blueprint:
         "gpu_arch": list(cell.gpu_arch),
         "toolchain": [*specs, recipes.portable.nanobind],
         "torch_headers": recipes.portable.torch,
+        "built_on_torch": built_on(recipes, target).torch,
         "recipes": digest([part.inputs["recipes"] for part in parts])[:12],
     }
     verified = verification(recipes, target, [str(part.cell.deepspeed) for part in parts])
@@ -43,44 +45,65 @@ def resolve(recipes: Recipes, cell: PortableCell) -> Blueprint:
 
 def verification(recipes: Recipes, target: Target, releases: Sequence[str]) -> Verification:
     newest_first = sorted(releases, key=numbers, reverse=True)
-    stacks = (StackSpec(Release(one), built_on(recipes, target)) for one in newest_first)
+    stacks = (_stack(one, verified_on(recipes, target, one)) for one in newest_first)
     others = recipes.portable.verified_on if target.arch == host_arch() else []
     return Verification((*stacks, *map(CondaSpec, others)), may_link_torch=False)
 
 
 def built_on(recipes: Recipes, target: Target) -> Target:
     """Name the stack that DeepSpeed's builders run on. The GPU ops need no CUDA torch either."""
-    return replace(target, python=recipes.portable.python, torch=recipes.portable.torch, cuda=CPU)
+    torch = recipes.portable.torch_on.get(target.arch, recipes.portable.torch)
+    return replace(target, python=recipes.portable.python, torch=torch, cuda=CPU)
+
+
+def verified_on(recipes: Recipes, target: Target, release: str) -> Target:
+    """Name a stack with which the release imports."""
+    for older in recipes.portable.older_stacks:
+        if matches(release, older.deepspeed):
+            return replace(target, python=older.python, torch=older.torch, cuda=CPU)
+    return built_on(recipes, target)
+
+
+def _stack(release: str, target: Target) -> StackSpec:
+    return StackSpec(Release(release), target, takes_any_cpu_build=True)
 
 
 def _part(recipes: Recipes, whole: PortableCell, target: Target, release: str) -> Part | None:
-    recipe = recipes.portable
+    recipe, stack = recipes.portable, built_on(recipes, target)
     offered = matrix.portable_ops_of(release, whole.ops, recipes, whole.flavour.is_cuda)
     ops = tuple(sorted({name for names in offered.values() for name in names}))
     if not ops:
         return None
-    axes = (Release(release), recipe.python, recipe.torch, whole.cuda, whole.arch)
+    is_known = recipes.knows_release(release)
+    # Every builder must agree, unless it may find the cell's GPUs too old.
+    has_new_gpu = not whole.gpu_arch or numbers(whole.gpu_arch[-1]) >= numbers(_NEWEST_TOLD_GPU)
+    named = tuple(op for op in ops if is_known and (has_new_gpu or op in whole.named_ops))
+    axes = (Release(release), stack.python, stack.torch, whole.cuda, whole.arch)
     # It is the same in every revision, so that a later one can use it again.
-    cell = ExactCell(*axes, whole.gpu_arch, ops, named_ops=ops, omitted=(), revision=1)
+    cell = ExactCell(*axes, whole.gpu_arch, ops, named_ops=named, omitted=(), revision=1)
     described = inputs.describe(recipes, cell, release, None)
     described["recipes"] = digest([described["recipes"], offered])
+    described["expects"] = [is_known, named]
     tools = inputs.toolchain_specs(recipes, cell, release)
     tools["wheels"] = [*tools.get("wheels", []), recipe.nanobind]
-    stack = StackSpec(Release(release), built_on(recipes, target))
-    materials = MaterialsSpec(stack, cell.cuda, tools, recipe.cuda_headers, _NANOBINDS_PYTHONS)
-    questions = tuple(_questions(recipes, cell, offered.get("cuda", ())))
-    advice = (
-        f"DeepSpeed {release} is newer than this opfactory, and may use more of torch than a "
-        "portable wheel has. Upgrade opfactory, or give that release exact wheels."
-    )
-    advice = "" if recipes.knows_release(release) else advice
-    return Part(cell, target, described, materials, questions, "stand-in", True, advice)
+    spec = _stack(release, stack)
+    materials = MaterialsSpec(spec, cell.cuda, tools, recipe.cuda_headers, _NANOBINDS_PYTHONS)
+    asked = tuple(_questions(recipes, cell, release))
+    return Part(cell, target, described, materials, asked, "stand-in", True, not is_known)
 
 
-def _questions(recipes: Recipes, cell: ExactCell, for_cuda: Sequence[str]) -> Iterator[Question]:
-    """Only the GPU ops are told of a toolkit. The others would link its libraries for nothing."""
-    on_the_host = matrix.portable_ops_of(str(cell.deepspeed), cell.ops, recipes)
-    for accelerator, ops in on_the_host.items():
+def _questions(recipes: Recipes, cell: ExactCell, release: str) -> Iterator[Question]:
+    """Only ops with device code are told of a toolkit. Others would link its libraries for nothing.
+
+    An op with a CUDA half is built without it too, as DeepSpeed does on a node with no GPU.
+    """
+    for accelerator, ops in matrix.portable_ops_of(release, cell.ops, recipes).items():
         yield Question(accelerator, replace(cell, ops=ops, cuda=CPU), {})
-    if ops := tuple(name for name in for_cuda if name not in on_the_host.get("cuda", ())):
-        yield Question("cuda", replace(cell, ops=ops), {_TOLD_GPU: cell.gpu_arch})
+    with_device_code = tuple(
+        name
+        for name in matrix.portable_ops_of(release, cell.ops, recipes, True).get("cuda", ())
+        if recipes.ops.ops[name].has_device_code(release)
+    )
+    if with_device_code and cell.flavour.is_cuda:
+        on_gpu = replace(cell, ops=with_device_code)
+        yield from questions.of_ops(recipes, on_gpu, release, ["cuda"], _NEWEST_TOLD_GPU)

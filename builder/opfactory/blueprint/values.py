@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from ..cell import Cell, ExactCell
 from ..ds_prebuilt_ops.spec.filenames import wheel_name
 from ..ds_prebuilt_ops.spec.fit import Target
+from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..job import Job
 from ..provision.environments import PythonEnvironment
 from ..provision.materials import MaterialsSpec
@@ -41,8 +43,12 @@ class Part:
     """What the ops are compiled against."""
     is_kept: bool = False
     """Whether a later revision will have this very part, so that the cache should keep it."""
-    advice: str = ""
-    """What to add to a compiler's error."""
+    may_lack_ops: bool = False
+    """Whether the cell goes on without an op of it that does not compile, or fails its check."""
+
+    @property
+    def name(self) -> str:
+        return str(self.cell.deepspeed)
 
 
 class EnvironmentSpec(Protocol):
@@ -70,3 +76,9 @@ class Blueprint:
     @property
     def filename(self) -> str:
         return wheel_name(self.target, self.cell.revision)
+
+    def may_do_without(self, manifest: Manifest, files: Collection[str]) -> bool:
+        """Whether there are such files in a wheel, and all are of parts that may lack ops."""
+        lenient = {part.name for part in self.parts if part.may_lack_ops}
+        ops = [op for op in manifest.ops if any(path in files for path in op.files.values())]
+        return bool(ops) and all(op.releases and lenient.issuperset(op.releases) for op in ops)

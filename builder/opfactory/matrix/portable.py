@@ -9,6 +9,7 @@ from ..cell import PortableCell, Release, Releases, host_arch
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.names import ANY, PERSONAL, numbers
 from ..recipes import Fix, Recipes, matches
+from ..recipes.tables import ACCELERATORS
 from ..recipes.yamlfile import Place
 from . import contents, spelling
 from .combinations import Combination
@@ -64,7 +65,8 @@ def lone_cell(
     try:
         settings = spelling.settings(gpu_arch or ["auto"], ops, PERSONAL, recipes)
         wanted = recipes.ops_named_by(settings["ops"])
-        has_gpu_op = ops_of(release, wanted, recipes, for_gpu) != ops_of(release, wanted, recipes)
+        for_cuda = ops_of(release, wanted, recipes, for_gpu).get("cuda", ()) if for_gpu else ()
+        has_gpu_op = any(recipes.ops.ops[name].has_device_code(release) for name in for_cuda)
         axes["cuda"] = recipes.portable.cuda if has_gpu_op else CPU
         check(axes, recipes)
         refused = _cell([Combination(axes, settings)], recipes)[1]
@@ -77,11 +79,15 @@ def lone_cell(
 def ops_of(
     release: str, ops: Iterable[str], recipes: Recipes, has_toolkit: bool = False
 ) -> dict[str, tuple[str, ...]]:
-    """Return those of ``ops`` that a portable wheel takes from a release, by accelerator."""
+    """Return those of ``ops`` that a portable wheel takes from a release, by accelerator.
+
+    Of a release that is newer than the recipes, each is asked for. Its builders say which it has.
+    """
     found: dict[str, tuple[str, ...]] = {"cpu": (), "cuda": ()}
     for name in sorted(set(ops) & recipes.ops.ops.keys()):
         recipe = recipes.ops.ops[name]
-        for accelerator in recipe.accelerators(release) if recipe.portable else ():
+        offering = recipe.accelerators(release) if recipes.knows_release(release) else ACCELERATORS
+        for accelerator in offering if recipe.portable else ():
             if has_toolkit or (accelerator, recipe.portable) != ("cuda", "gpu"):
                 found[accelerator] += (name,)
     return {accelerator: names for accelerator, names in found.items() if names}
@@ -99,6 +105,8 @@ def _cell(parts: list[Combination], recipes: Recipes) -> tuple[PortableCell, dic
         recipe = recipes.ops.ops.get(name)
         if not (recipe and recipe.portable):
             return "only exact wheels have it"
+        if unavailable := [fix.unavailable for fix in fixes(name) if fix.unavailable]:
+            return unavailable[0]
         if any(ops_of(release, [name], recipes, cuda != CPU) for release in releases):
             return ""
         if any(map(recipe.accelerators, releases)):

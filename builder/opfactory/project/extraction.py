@@ -8,15 +8,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from .. import scripts
+from .. import identity, scripts
 from ..blueprint import Part, Question
-from ..ds_prebuilt_ops.spec import builder_flags
+from ..cache import digest
+from ..ds_prebuilt_ops.spec import accelerators, builder_flags
 from ..ds_prebuilt_ops.spec.environment import read_torch
 from ..errors import FactoryError, suggest
 from ..job import Job
 from ..recipes import Fix
 from . import gencode
 from .layout import LIBRARIES, SITE, SOURCE, TORCH_LIBRARIES, WHEELS, Layout
+
+_SCRIPT = "describe_ops.py"
+_ROOT = "{the project's folder}"
 
 
 @dataclass(frozen=True)
@@ -41,33 +45,47 @@ class Extension:
     links_openmp: bool = True
     gpu_generation: str = ""
     """The GPU that its builder was told of, where it asks for one."""
-    shared_device_source: str = ""
-    """A source whose device code goes into a library of its own."""
+    shares_device_code: bool = False
+    """Whether that of each source goes into a library of its own."""
+
+    @property
+    def has_device_code(self) -> bool:
+        return any(source.path.endswith(".cu") for source in self.sources)
+
+
+@dataclass(frozen=True)
+class Extraction:
+    extensions: list[Extension]
+    omitted: dict[str, str]
+    """The members of a set that turn out to be unavailable, with the reason."""
+    refused: dict[str, str]
+    """Those of them whose builders are there, and will not build them."""
+    unknown: list[str]
+    """The ops that the builders offer, and the recipes lack."""
 
 
 def extract(
-    job: Job, part: Part, layout: Layout, runs_setup_py: bool
-) -> tuple[list[Extension], dict[str, str]]:
-    """Return the extensions, and the members of a set that turn out to be unavailable."""
-    job.progress("asking DeepSpeed's builders how to compile the ops")
+    job: Job, part: Part, layout: Layout, runs_setup_py: bool, materials: str
+) -> Extraction:
+    """``materials`` is their identity. The answers for a part that is kept are kept too."""
     cell, stack = part.cell, layout.stack
-    extensions: dict[tuple[str, str], Extension] = {}
+    extensions: dict[tuple[str, str, bool], Extension] = {}
     offered: set[str] = set()
-    omitted = dict(cell.omitted)
+    refusals: dict[str, str] = {}
+    asked_of = materials if part.is_kept and not job.plain else None
     for question in (
         one for one in part.questions if stack.source.has_accelerator(one.accelerator)
     ):
-        found, names, refused = _ask(job, question, layout, runs_setup_py)
+        found, names, refused = _ask(job, question, layout, runs_setup_py, asked_of)
         offered |= names
-        omitted |= refused
+        refusals |= refused
         for extension in found:
-            key = (extension.builder, question.gpu)
+            key = (extension.builder, question.gpu, extension.has_device_code)
             earlier = extensions.get(key, extension)
-            accelerators = (*earlier.accelerators, question.accelerator)
-            extensions[key] = replace(
-                earlier, accelerators=accelerators, gpu_generation=question.gpu
-            )
+            served = tuple(dict.fromkeys((*earlier.accelerators, question.accelerator)))
+            extensions[key] = replace(earlier, accelerators=served, gpu_generation=question.gpu)
 
+    omitted = dict(cell.omitted) | refusals
     for name in sorted(set(cell.ops) - offered):
         device = "a CPU" if cell.flavour.is_cpu else "CUDA"
         reason = f"DeepSpeed {stack.source.version} has no such op for {device}"
@@ -80,7 +98,7 @@ def extract(
             )
             raise FactoryError(f"the matrix names {name}, but {reason}. {hint}")
         omitted[name] = reason
-    if not extensions:
+    if not (extensions or part.may_lack_ops):
         raise FactoryError(
             f"DeepSpeed {stack.source.version} has none of this cell's ops. Change `ops`."
         )
@@ -88,11 +106,13 @@ def extract(
     omitted = {name: why for name, why in omitted.items() if name not in built}
     for name in sorted(omitted.keys() - dict(cell.omitted).keys()):
         job.progress(f"leaving out {name}: {omitted[name]}")
-    return list(extensions.values()), omitted
+    failed = {name: why for name, why in refusals.items() if "`gpu_arch`" not in why}
+    unknown = sorted(offered - job.recipes.ops.ops.keys())
+    return Extraction(list(extensions.values()), omitted, failed, unknown)
 
 
 def _ask(
-    job: Job, question: Question, layout: Layout, runs_setup_py: bool
+    job: Job, question: Question, layout: Layout, runs_setup_py: bool, asked_of: str | None
 ) -> tuple[list[Extension], set[str], dict[str, str]]:
     """Return the extensions, all ops on offer, and why any member of a set was refused."""
     cell, accelerator, stack = question.cell, question.accelerator, layout.stack
@@ -116,7 +136,7 @@ def _ask(
         # For the builders' probes, which link a test program.
         "LDFLAGS": f"-L../{LIBRARIES}/lib -L../{TORCH_LIBRARIES} -Wl,--allow-shlib-undefined",
         "CUDA_VISIBLE_DEVICES": "",  # The build machine's GPU must not shape the result.
-        "DS_ACCELERATOR": accelerator,
+        **accelerators.variables(stack.source.tree, accelerator),
         "DS_PREBUILT_OPS": "off",
         "PYTHONPATH": os.pathsep.join(
             map(str, [layout.root / SITE, *stack.paths, layout.root / WHEELS])
@@ -130,19 +150,7 @@ def _ask(
             variables[name] = text.replace("{packages}", str(layout.root / LIBRARIES))
     if layout.cuda_home and cell.flavour.is_cuda:
         variables["CUDA_HOME"] = str(layout.root / layout.cuda_home)
-    output = layout.root / f"ops-{accelerator}.json"
-    job.log.run(
-        f"running DeepSpeed's setup.py for the {accelerator} accelerator",
-        [
-            stack.python,
-            Path(scripts.__file__).with_name("describe_ops.py"),
-            json.dumps(request),
-            output,
-        ],
-        env=variables,
-        cwd=layout.root / SOURCE,
-    )
-    answer = json.loads(output.read_text())
+    answer = _describe(job, layout, request, variables, asked_of)
     for name in cell.named_ops:
         if name in answer["refused"]:
             raise FactoryError(
@@ -155,9 +163,33 @@ def _ask(
     return extensions, set(answer["offered"]), answer["refused"]
 
 
+def _describe(
+    job: Job, layout: Layout, request: object, variables: dict[str, str], asked_of: str | None
+) -> Any:
+    root, script = json.dumps(str(layout.root))[1:-1], Path(scripts.__file__).with_name(_SCRIPT)
+    question = json.dumps([request, variables]).replace(root, _ROOT)
+    key = asked_of and digest([identity.of_factory(), asked_of, question])
+    answer = job.cache.recall(key) if key else None
+    if not answer:
+        accelerator = variables.get(accelerators.VARIABLE, "cuda")
+        job.progress(f"asking DeepSpeed's builders how to compile the {accelerator} ops")
+        output = layout.root / "ops.json"
+        job.log.run(
+            f"running DeepSpeed's setup.py for the {accelerator} accelerator",
+            [layout.stack.python, script, json.dumps(request), output],
+            env=variables,
+            cwd=layout.root / SOURCE,
+        )
+        answer = output.read_text().replace(root, _ROOT).encode()
+        if key:
+            job.cache.remember(key, answer)
+    return json.loads(answer.decode().replace(_ROOT, root))
+
+
 def _extension(op: dict[str, Any], fix: Fix, layout: Layout) -> Extension:
     def source(file: dict[str, Any]) -> SourceFile:
         flags = [*file["flags"], *(flag for flag in fix.add_flags if flag not in file["flags"])]
+        flags += gencode.companions(fix.gpu_companions, flags)
         if fix.gpu_arch:
             codes = tuple(f"code=sm_{name.replace('.', '')}" for name in fix.gpu_arch)
             flags = [flag for flag in flags if "-gencode" not in flag or flag.endswith(codes)]

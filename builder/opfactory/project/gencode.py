@@ -21,3 +21,9 @@ def restore(told: Mapping[str, Sequence[str]], flags: Sequence[str]) -> list[str
         if others != flags and list(real) != [name]:
             flags = [*others, *flags_for(real)]
     return flags
+
+
+def companions(needed: Mapping[str, str], flags: Sequence[str]) -> list[str]:
+    """Return the flags for each architecture that must come with one of those in ``flags``."""
+    wanted = [other for name, other in needed.items() if next(flags_for([name])) in flags]
+    return [flag for flag in flags_for(wanted) if flag not in flags]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import shlex
 from collections.abc import Iterable
 from pathlib import PurePosixPath
@@ -13,8 +14,8 @@ from ninja import ninja_syntax
 from ..ds_prebuilt_ops.spec.manifest import BASELINE, Op
 from ..recipes import Fix, InstructionSet, Machine
 from . import flags, old_runtime
-from .extraction import Extension
-from .layout import APART, PAYLOAD, RUNTIME, Layout
+from .extraction import Extension, SourceFile
+from .layout import APART, OWN, PAYLOAD, RUNTIME, Layout
 from .objects import Objects, Variant
 from .sources import absent, hashes
 
@@ -31,6 +32,7 @@ class Graph:
         self._text = io.StringIO()
         self._ninja = ninja_syntax.Writer(self._text, width=100_000)
         self._checks: list[str] = []
+        self.ops_of_steps: dict[str, list[str]] = {}
         self._write_rules()
 
     def finish(self) -> str:
@@ -40,7 +42,7 @@ class Graph:
             self._ninja.build(output, "compile", f"{output}.json", order_only=self._checks)
         return self._text.getvalue()
 
-    def add(self, extension: Extension, fix: Fix) -> Op:
+    def add(self, key: str, extension: Extension, fix: Fix) -> Op:
         """Add an op: once, or with SIMD kernels once for each instruction set that it works on."""
         sets = self._machine.instruction_sets
         usable = [name for name in sets if name in (fix.instruction_sets or sets)]
@@ -51,11 +53,22 @@ class Graph:
         filename = f"{extension.module.rpartition('.')[2]}.so"
         folder = f"{self._package}/{'-'.join(sorted(extension.accelerators))}"
         folder += extension.gpu_generation and f"-{extension.gpu_generation}"
+        is_cpu_only = flags.lacks_its_gpu_half(extension, self._layout)
+        folder += "-host" if is_cpu_only else ""
         files = {variant.name: f"{folder}/{variant.name}/{filename}" for variant in variants}
+        steps = [self._check_inputs(extension, variants[0].cpu)]
+        moved: dict[str, list[str]] = {}
         for variant in variants:
-            objects = self._with_code_apart(extension, self._objects.of_op(extension, variant))
+            objects = []
+            compiled = self._objects.of_op(extension, variant)
+            for source, output in zip(extension.sources, compiled, strict=True):
+                steps += [] if source.path.startswith(f"{OWN}/") else [output]
+                if extension.shares_device_code and source.path.endswith(".cu"):
+                    moved[output] = moved.get(output) or self._move_code(extension, source, output)
+                objects += moved.get(output, [output])
             self._link(files[variant.name], extension, variant.name, objects)
-        self._check_inputs(extension, variants[0].cpu)
+        for step in dict.fromkeys(steps):
+            self.ops_of_steps.setdefault(step, []).append(key)
         return Op(
             name=extension.name,
             module=extension.module,
@@ -63,7 +76,7 @@ class Graph:
             accelerators=sorted(extension.accelerators),
             gpu_arch=flags.gpu_arch(extension),
             files=files,
-            cpu_jobs_only=flags.lacks_its_gpu_half(extension, self._layout),
+            cpu_jobs_only=is_cpu_only,
             sources=hashes(extension, self._layout),
             absent=absent(extension, self._layout),
             arguments=list(extension.builder_flags),
@@ -74,28 +87,28 @@ class Graph:
         baseline = Variant(BASELINE, self._machine.instruction_sets[BASELINE])
         self._link(path, extension, BASELINE, self._objects.of_op(extension, baseline))
 
-    def _with_code_apart(self, extension: Extension, objects: list[str]) -> list[str]:
-        """Move an object's device code to a library, where native/code_apart.cpp finds it."""
-        if not extension.shared_device_source:
-            return objects
-        whole = objects[
-            [source.path for source in extension.sources].index(extension.shared_device_source)
-        ]
-        name = PurePosixPath(extension.shared_device_source).stem
-        code, host, library = (f"{APART}/{one}" for one in ("code.o", "host.o", f"lib{name}.so"))
+    def _move_code(self, extension: Extension, source: SourceFile, whole: str) -> list[str]:
+        """Move an object's device code to a library. Return what to link in the object's place.
+
+        Versions of the op that have the same code then have the same library.
+        """
+        stem = PurePosixPath(source.path).stem
+        name = re.sub(r"\W", "_", f"{extension.name}_{stem}{extension.gpu_generation}")
+        code, host = (f"{APART}/{name}-{half}.o" for half in ("code", "host"))
+        library, symbol, register = f"{APART}/lib{name}.so", f"code_of_{name}", f"register_{name}"
         # Zeros are no device code, so no other file's can be taken for the one that has moved.
         self._layout.write(f"{APART}/zeros", bytes(8))
         copies = {
             code: "--only-section=.nv_fatbin --strip-unneeded "
-            "--add-symbol=code_apart=.nv_fatbin:0,global,object",
+            f"--add-symbol={symbol}=.nv_fatbin:0,global,object",
             host: f"--update-section=.nv_fatbin={APART}/zeros "
-            "--redefine-sym=__cudaRegisterFatBinary=register_code_apart",
+            f"--redefine-sym=__cudaRegisterFatBinary={register}",
         }
         for output, options in copies.items():
-            self._ninja.build(output, "copy", whole, variables={"flags": options, "label": name})
+            self._ninja.build(output, "copy", whole, variables={"flags": options, "label": stem})
         options = f"-nostdlib -Wl,-soname,lib{name}.so"
         self._ninja.build(library, "link", code, variables={"flags": options, "label": name})
-        return [*(host if one == whole else one for one in objects), library]
+        return [host, self._objects.of_code_apart(symbol, register), library]
 
     def _link(self, path: str, extension: Extension, variant: str, objects: list[str]) -> None:
         libraries = _join(flags.link_flags(extension, self._layout))
@@ -104,9 +117,9 @@ class Graph:
             f"{PAYLOAD}/{path}", "link", objects, implicit=_RUNTIME, variables=variables
         )
 
-    def _check_inputs(self, extension: Extension, cpu: InstructionSet) -> None:
+    def _check_inputs(self, extension: Extension, cpu: InstructionSet) -> str:
         """Add a step that looks for the op's headers and libraries. Every compile waits for it."""
-        layout, step = self._layout, f"obj/inputs-{extension.builder}{extension.gpu_generation}"
+        layout, step = self._layout, f"obj/inputs-{extension.builder}-{len(self._checks)}"
         commands = []
         for suffix in sorted({PurePosixPath(source.path).suffix for source in extension.sources}):
             alike = [source for source in extension.sources if source.path.endswith(suffix)]
@@ -123,6 +136,7 @@ class Graph:
         label = {"label": _join([extension.name])}
         self._ninja.build(step, "check", f"{step}.json", implicit=_RUNTIME, variables=label)
         self._checks.append(step)
+        return step
 
     def _write_rules(self) -> None:
         gcc, cxx = self._layout.tool("gcc"), self._layout.tool("g++")

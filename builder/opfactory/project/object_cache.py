@@ -30,8 +30,9 @@ class Keys:
     """What decides an object, beyond the command and the files read, which ccache hashes itself."""
 
     gcc: str
-    cuda: str
+    nvcc: str
     torch: str
+    """Only tells which compiles may give the same object."""
 
     @classmethod
     def of_cell(cls, toolchain: Toolchain, torch: str) -> Keys:
@@ -43,10 +44,7 @@ class Keys:
         )
         # The script decides what ccache compares, so a change to it outdates every object.
         script = file_sha256(Path(compile_object.__file__))
-        return cls(digest([gcc, script]), cuda, torch)
-
-    def for_nvcc(self, includes_torch: bool) -> str:
-        return digest([self.gcc, self.cuda, includes_torch and self.torch])
+        return cls(digest([gcc, script]), digest([gcc, cuda, script]), torch)
 
 
 def remote() -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import re
 from dataclasses import dataclass
@@ -12,9 +11,9 @@ from ..cache import digest
 from ..recipes import InstructionSet
 from . import flags
 from .extraction import Extension, SourceFile
-from .layout import NATIVE, OWN, SOURCE, Layout
+from .layout import NATIVE, OWN, Layout
 from .object_cache import Keys
-from .sources import includes_torch, names_in, own_code, search_folders
+from .sources import includes_torch, own_code
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,6 @@ class Objects:
     def __init__(self, layout: Layout, keys: Keys) -> None:
         self._layout = layout
         self._keys = keys
-        self._names_in = functools.cache(names_in)
         self.weights: dict[str, int] = {}
         """Each object, with a number that grows with the time that it takes."""
 
@@ -43,32 +41,23 @@ class Objects:
             for path in (f"{NATIVE}/cpu_probe.c", f"{OWN}/crash_report.c")
         ]
 
+    def of_code_apart(self, symbol: str, register: str) -> str:
+        command = [self._layout.tool("g++"), *flags.RELATIVE_HEADERS, "-O2", "-fPIC"]
+        command += [f"-I{self._layout.cuda_home}/include", f"-DCODE={symbol}"]
+        command += [f"-DREGISTER={register}", "-c", f"{OWN}/code_apart.cpp"]
+        return self._step(command, "code_apart.cpp", self._keys.gcc, name=symbol)
+
     def _object(self, source: SourceFile, extension: Extension, variant: Variant) -> str:
         layout, filename = self._layout, PurePosixPath(source.path).name
-        code = own_code(source, extension, layout)
         own = [*flags.compile_flags(source, extension, layout, variant.cpu), "-c", source.path]
-        compiler, has_torch = layout.compiler(source.path), includes_torch(code)
+        command = [layout.compiler(source.path), *own]
         if source.path.endswith(".cu"):
-            key = self._nvcc_key(source, extension, has_torch)
-            return self._step([compiler, *own], filename, key, name=[own, code], weight=2)
+            return self._step(command, filename, self._keys.nvcc, name=command, weight=2)
+        code = own_code(source, extension, layout)
         # Without the flags: ops and accelerators differ in macros that most files never read.
         name = [code, variant.name, self._keys.torch, layout.stack.headers.name]
         label = f"{filename} {variant.name}"
-        command = [compiler, *own]
-        return self._step(command, label, self._keys.gcc, name, weight=1 if has_torch else 0)
-
-    def _nvcc_key(self, source: SourceFile, extension: Extension, has_torch: bool) -> str:
-        """For nvcc, ccache looks only at the files that were read last time.
-
-        A new header could hide one of those, so the key names all that the search could find.
-        """
-        folders = search_folders(source, extension, self._layout)
-        folders.add(self._layout.root / NATIVE)
-        if has_torch:
-            torchs = (path for path in extension.include_dirs if not path.startswith(SOURCE))
-            folders |= {self._layout.root / path for path in torchs if "toolchain/cuda" not in path}
-        names = sorted(map(self._names_in, folders))
-        return digest([self._keys.for_nvcc(has_torch), names])
+        return self._step(command, label, self._keys.gcc, name, weight=int(includes_torch(code)))
 
     def _step(self, command: list[str], label: str, key: str, name: object, weight: int = 0) -> str:
         """Add a step, unless another op has asked for that object.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..cache import digest, file_sha256
+from ..cache import file_sha256
 from .extraction import Extension, SourceFile
 from .layout import SOURCE, Layout
 
@@ -38,21 +38,6 @@ def absent(extension: Extension, layout: Layout) -> list[str]:
     """List where a compiler looks for the op's headers and finds none. A file there would count."""
     paths = {path for source in extension.sources for path in _search(source, extension, layout)[1]}
     return sorted(_as_installed(paths, layout))
-
-
-def search_folders(source: SourceFile, extension: Extension, layout: Layout) -> set[Path]:
-    """Return the folders of DeepSpeed's in which a compiler may look for this file's headers."""
-    found, missing = _search(source, extension, layout)
-    return {
-        *_include_folders(source, extension, layout),
-        *(path.parent for path in (*found, *missing)),
-    }
-
-
-def names_in(folder: Path) -> str:
-    """Hash the names of all files below a folder, but Python's."""
-    paths = (path for path in folder.rglob("*") if path.suffix not in (".py", ".pyc"))
-    return digest(sorted(str(path.relative_to(folder)) for path in paths if path.is_file()))
 
 
 def _search(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import shutil
-from collections.abc import Collection, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ..blueprint import Part
@@ -20,7 +20,7 @@ from ..recipes import Fix
 from ..scripts import check_inputs, compile_object, pep517_hooks
 from . import object_cache, old_runtime, payload, sources, triton
 from .bindings import BINDINGS, Binding
-from .extraction import Extension, extract
+from .extraction import Extension, Extraction, extract
 from .flags import from_toolkit, gpu_arch
 from .graph import Graph
 from .layout import NATIVE, OWN, PAYLOAD, Layout
@@ -30,7 +30,7 @@ from .policy import Policy
 FRONT_FILES = ("pyproject.toml", "pep517_hooks.py", "wheelfile.py")
 """All that a build frontend needs, given the setting `folder`."""
 KEYS = "keys.json"
-"""In a part's package: the keys of its ``own`` ops, and of the ``known`` ones that it left out."""
+"""In a part's package: the keys of its ``own`` ops, and of the ``known`` and ``failed`` ones."""
 
 _PYPROJECT = """\
 [build-system]
@@ -46,18 +46,35 @@ class Project:
     manifest: Manifest
     """Without hashes, which are known only once auditwheel has had the files."""
     binding: Binding
+    ops_of_steps: dict[str, list[str]]
+    """For an output of the graph, the keys of the ops whose own code it is made of."""
+
+
+def op_keys(job: Job, part: Part, materials: Materials) -> list[str]:
+    """Parts in which an op has the same key have the same version of it."""
+    with job.cache.scratch() as root:
+        return list(
+            _extract(job, part, materials, _lay_out(job, root, part.cell.arch, materials))[0]
+        )
 
 
 @contextlib.contextmanager
 def write(
-    job: Job, part: Part, materials: Materials, known: Collection[str] = ()
+    job: Job,
+    part: Part,
+    materials: Materials,
+    known: Collection[str] = (),
+    failed: Mapping[str, str] | None = None,
+    is_first: bool = True,
 ) -> Iterator[Project]:
     """Write the project in a folder of its own, and remove that afterwards.
 
-    It leaves out the ops whose keys are ``known`` from earlier parts.
+    It leaves out the ops whose keys are ``known`` from earlier parts, or have ``failed`` for that
+    cause. Only a cell's first part has the libraries that all ops use.
     """
     with job.cache.scratch() as root:
-        yield _write(job, part, materials, _lay_out(job, root, part.cell.arch, materials), known)
+        layout = _lay_out(job, root, part.cell.arch, materials)
+        yield _write(job, part, materials, layout, known, failed or {}, is_first)
 
 
 def _lay_out(job: Job, root: Path, arch: str, materials: Materials) -> Layout:
@@ -72,23 +89,41 @@ def _lay_out(job: Job, root: Path, arch: str, materials: Materials) -> Layout:
     return layout
 
 
+def _fix(job: Job, part: Part, layout: Layout, extension: Extension) -> Fix:
+    return job.recipes.fix(extension.name, layout.stack.source.version, part.cell.axes)
+
+
+def _extract(
+    job: Job, part: Part, materials: Materials, layout: Layout
+) -> tuple[dict[str, Extension], Extraction]:
+    """Return the extensions by key, as the part's binding has adapted them."""
+    binding = BINDINGS[part.binding]
+    found = extract(job, part, layout, binding.runs_setup_py, materials.identity)
+    # nvcc takes the longest, so it should start first.
+    ordered = sorted(found.extensions, key=lambda one: (not gpu_arch(one), one.name, one.builder))
+    adapted = (binding.adapt(one, layout) for one in ordered)
+    return {_key(one, layout, _fix(job, part, layout, one)): one for one in adapted}, found
+
+
 def _write(
-    job: Job, part: Part, materials: Materials, layout: Layout, known: Collection[str]
+    job: Job,
+    part: Part,
+    materials: Materials,
+    layout: Layout,
+    known: Collection[str],
+    failed: Mapping[str, str],
+    is_first: bool,
 ) -> Project:
     cell, target, binding = part.cell, part.target, BINDINGS[part.binding]
     source, toolchain = materials.stack.source, materials.toolchain
     machine = job.recipes.toolchain.machines[cell.arch]
 
     def fix(extension: Extension) -> Fix:
-        return job.recipes.fix(extension.name, source.version, cell.axes)
+        return _fix(job, part, layout, extension)
 
-    extracted, omitted = extract(job, part, layout, binding.runs_setup_py)
-    shared = binding.prepare(layout, materials.python_headers)
-    # nvcc takes the longest, so it should start first.
-    extracted.sort(key=lambda one: (not gpu_arch(one), one.name, one.builder))
-    adapted = (binding.adapt(one, layout) for one in extracted)
-    every = {_key(one, layout, fix(one)): one for one in adapted}
-    own = {key: one for key, one in every.items() if key not in known}
+    every, found = _extract(job, part, materials, layout)
+    own = {key: one for key, one in every.items() if key not in known and key not in failed}
+    shared = binding.prepare(layout, materials.python_headers if is_first else {})
 
     objects = Objects(layout, object_cache.Keys.of_cell(toolchain, cell.torch))
     graph = Graph(layout, machine, objects, target.package)
@@ -101,8 +136,8 @@ def _write(
         instruction_sets=list(machine.instruction_sets),
         cpu_probe=graph.cpu_probe,
         gpu_arch=list(cell.gpu_arch),
-        ops=[graph.add(one, fix(one)) for one in own.values()],
-        omitted=omitted,
+        ops=[graph.add(key, one, fix(one)) for key, one in own.items()],
+        omitted=found.omitted,
         hashes={},
         toolchain=toolchain.packages,
         source_sha256=source.sha256,
@@ -112,6 +147,10 @@ def _write(
         shared=list(shared),
     )
     manifest = binding.describe(manifest, layout)
+    for release in manifest.releases if part.may_lack_ops else ():
+        refused = {release: found.refused} if found.refused else {}
+        unknown = {release: found.unknown} if found.unknown else {}
+        manifest = replace(manifest, failed=refused, unknown=unknown)
 
     included = binding.packages(manifest)
     for one in own.values():
@@ -119,14 +158,17 @@ def _write(
     texts = payload.texts(
         job.recipes, layout, toolchain, manifest, included, binding.licences(layout)
     )
-    keys = {"own": list(own), "known": [key for key in every if key in known]}
+    keys = {
+        "own": list(own),
+        "known": [key for key in every if key in known],
+        "failed": {key: [every[key].name, cause] for key, cause in failed.items()},
+    }
     texts[f"{target.package}/{KEYS}"] = json.dumps(keys).encode()
     _write_files(job, layout, manifest, texts, graph)
-    return Project(layout, manifest, binding)
+    return Project(layout, manifest, binding, graph.ops_of_steps)
 
 
 def _key(extension: Extension, layout: Layout, fix: Fix) -> str:
-    """Releases in which an op has the same key have the same version of it."""
     read = [sources.hashes(extension, layout), sources.absent(extension, layout)]
     return digest([asdict(extension), read, fix.instruction_sets])
 

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING
 from ..cache import digest, file_sha256
 from ..cache.lockfile import Pin
 from ..cell import Checkout, GitRevision, Origin
+from ..ds_prebuilt_ops.spec import accelerators
 from ..ds_prebuilt_ops.spec.environment import builders_fingerprint, op_source_fingerprint
 from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import FactoryError
@@ -52,7 +53,7 @@ class Source:
         return builders_fingerprint(self.tree / "op_builder")
 
     def has_accelerator(self, name: str) -> bool:
-        return (self.tree / f"accelerator/{name}_accelerator.py").exists()
+        return accelerators.has(self.tree, name)
 
     def copy_to(self, folder: Path) -> None:
         def skip(parent: str, names: list[str]) -> set[str]:

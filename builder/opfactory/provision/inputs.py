@@ -49,7 +49,8 @@ def describe(
     fixes = {
         name: recipes.fix(name, version, cell.axes).model_dump(
             exclude_defaults=True,
-            exclude={"newest_gpu", "overrule"},  # They only let a builder do what the cell asks.
+            # These only let a builder do what the cell asks.
+            exclude={"gpu_companions", "newest_gpu", "overrule"},
         )
         for name in cell.ops
     }

@@ -22,12 +22,16 @@ class StackSpec:
     """A fork has been fetched already."""
     target: Target
     torch_origin: TorchOrigin = field(default_factory=DownloadedTorch)
+    takes_any_cpu_build: bool = False
+    """Set where no op is linked against this torch."""
 
     def install(self, job: Job) -> Stack:
         origin = self.deepspeed
         source = origin if isinstance(origin, Source) else deepspeed.fetch(job, origin)
         if isinstance(self.torch_origin, InstalledTorch):
             return existing.stack(job, self.torch_origin, source)
+        if self.takes_any_cpu_build:
+            return stack.install_any_cpu_build(job, source, self.target)
         return stack.install(job, source, self.target)
 
 
@@ -64,6 +68,11 @@ class MaterialsSpec:
         tools = toolchain.install(job, roles, arch)
         # The verify stage takes cuobjdump from a toolkit without a cell's extra headers.
         toolchain.install(job, toolchain.specs(job.recipes, self.cuda, arch), arch)
-        pythons = {version: toolchain.python(job, version, arch) for version in self.pythons}
+        pythons = {
+            version: installed.python
+            if version == installed.python_version
+            else toolchain.python(job, version, arch)
+            for version in self.pythons
+        }
         headers = {version: toolchain.python_headers(path) for version, path in pythons.items()}
         return Materials(installed, tools, headers)

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from ..cache import digest
 from ..ds_prebuilt_ops.spec.fit import Target
+from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..job import Job
-from . import pinned, stock, toolchain, torch
+from ..recipes import matches
+from . import conda, pinned, stock, toolchain, torch
 from .deepspeed import Source
 from .environments import PythonEnvironment
 
@@ -19,6 +21,12 @@ class Stack(PythonEnvironment):
     source: Source
     headers: Path
     """Python's."""
+
+    @property
+    def torch_headers(self) -> Path:
+        """conda keeps them beside Python's."""
+        own = self.torch / "include"
+        return own if (own / "ATen").exists() else self.headers.parent
 
     @property
     def cuda_headers(self) -> list[Path]:
@@ -46,6 +54,32 @@ def install(job: Job, source: Source, target: Target) -> Stack:
         source=source,
         paths=[site, *stock.install(job, source, python, target)],
         identity=digest([pinned.pins_in(python.parents[1]), pinned.pins_in(site)]),
+    )
+
+
+def install_any_cpu_build(job: Job, source: Source, target: Target) -> Stack:
+    """Take PyPI's torch where that is for the CPU, and else conda-forge's, so no other index."""
+    release = job.recipes.torch_releases.get(target.torch)
+    if release and release.flavours(target.arch).pypi == CPU:
+        return install(job, source, target)
+    rules = (rule for rule in job.recipes.toolchain.constraints if rule.deepspeed == "*")
+    specs = [
+        *toolchain.python_specs(target.python),
+        f"pytorch =={target.torch} cpu_generic*",
+        torch.setuptools_requirement(job.recipes, target.torch),
+        *(rule.requirement for rule in rules if matches(target.torch, rule.torch)),
+    ]
+    prefix = conda.install(job, "torch", specs, target.arch).path
+    python = toolchain.runnable(job, prefix / f"bin/python{target.python}", target.arch)
+    site = prefix / f"lib/python{target.python}/site-packages"
+    return Stack(
+        python=python,
+        python_version=target.python,
+        headers=toolchain.python_headers(python),
+        torch=site / "torch",
+        source=source,
+        paths=[site, *stock.install(job, source, python, target)],
+        identity=digest(pinned.pins_in(prefix)),
     )
 
 

@@ -94,14 +94,23 @@ def cxx_runtime(gcc: Path, arch: str) -> Path:
     return next(path.parent for path in found if path.with_name("libgcc_s.so.1").exists())
 
 
+def python_specs(version: str) -> list[str]:
+    return [f"python {version}.*", f"python_abi {version}.* *_cp{version.replace('.', '')}"]
+
+
 def python(job: Job, version: str, arch: str | None = None) -> Path:
-    wanted = [f"python {version}.*", f"python_abi {version}.* *_cp{version.replace('.', '')}"]
-    found = conda.install(job, f"Python {version}", wanted, arch).path / f"bin/python{version}"
-    if arch is None or arch == host_arch():
-        return found
+    prefix = conda.install(job, f"Python {version}", python_specs(version), arch).path
+    found = prefix / f"bin/python{version}"
+    return runnable(job, found, arch or host_arch())
+
+
+def runnable(job: Job, python: Path, arch: str) -> Path:
+    """Return what runs a Python for that machine type here."""
+    if arch == host_arch():
+        return python
     gcc = conda.install(job, "gcc", specs(job.recipes, CPU, arch)["gcc"]).path
     system = gcc / triple(arch) / "sysroot"
-    return emulation.emulated_python(job, found, arch, system, cxx_runtime(gcc, arch))
+    return emulation.emulated_python(job, python, arch, system, cxx_runtime(gcc, arch))
 
 
 def python_headers(python: Path) -> Path:

@@ -88,6 +88,11 @@ class OpRecipe(Model):
     cuda: _Specifier | None = None
     cpu: _Specifier | None = None
     portable: Literal["host", "gpu"] | None = None
+    cuda_half: _Specifier | None = None
+
+    def has_device_code(self, release: str) -> bool:
+        """Whether the CUDA accelerator's version of a portable op has any."""
+        return self.portable == "gpu" or bool(self.cuda_half and matches(release, self.cuda_half))
 
     def accelerators(self, release: str | None) -> list[str]:
         """Name those that offer the op. For an unknown release, those that ever do."""
@@ -124,6 +129,7 @@ class Fix(Model):
     wheels: list[str] = []
     gpu_arch: list[str] = []
     gpu_generations: list[str] = []
+    gpu_companions: dict[str, str] = {}
     newest_gpu: str = ""
     instruction_sets: list[str] = []
     gcc: str = ""
@@ -136,6 +142,12 @@ class FixesFile(_File):
     fixes: list[Fix]
 
 
+class OlderStack(Model):
+    deepspeed: _Specifier
+    python: str
+    torch: str
+
+
 class PortableFile(_File):
     deepspeed: _Specifier
     ops: dict[Literal["cpu", "cuda"], list[str]] = {}
@@ -146,6 +158,8 @@ class PortableFile(_File):
     cuda_headers: list[str] = []
     python: str
     torch: str
+    torch_on: dict[str, str] = {}
+    older_stacks: list[OlderStack] = []
     nanobind: str
     verified_on: list[list[str]]
 
@@ -291,6 +305,7 @@ class Recipes:
             wheels=[name for fix in found for name in fix.wheels],
             gpu_arch=[name for fix in found for name in fix.gpu_arch],
             gpu_generations=[name for fix in found for name in fix.gpu_generations],
+            gpu_companions={k: v for fix in found for k, v in fix.gpu_companions.items()},
             newest_gpu=next((fix.newest_gpu for fix in reversed(found) if fix.newest_gpu), ""),
             gcc=next((fix.gcc for fix in reversed(found) if fix.gcc), ""),
             overrule=any(fix.overrule for fix in found),

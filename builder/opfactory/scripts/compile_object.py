@@ -7,6 +7,7 @@ STEP is a JSON file with the ``command``, and a ``key`` for what ccache cannot s
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import re
@@ -28,14 +29,28 @@ SLOT = "slot-"
 STATISTICS = ".ccache"
 """Ends the name of the file, beside an object, in which ccache says what it did."""
 
+_EMPTY = "own/empty.c"
+_OF_THE_PREPROCESSOR = re.compile(r"-[DUI].*|-isystem|-include|--include=.*")
+_PLACES = re.compile(rb"(?m)^(# \d+ .*|\s*)\n")
 _OUT_OF_MEMORY = re.compile(r"\bKilled\b|signal 9|out of memory|Cannot allocate memory")
 
 
 def main(step_file: str) -> int:
     step = json.loads(Path(step_file).read_text())
+    command = [*step["command"], "-o", step["output"]]
+    variables: dict[str, str] = {}
+    if os.access(CCACHE, os.X_OK):
+        command, variables = _through_ccache(step, command)
     # Another cell may be compiling the same, and then it is in the cache in a moment.
     with _locked(Path(os.environ.get(TURNS, "."), step["name"])), _slot():
-        result = _compile(step)
+        result = subprocess.run(
+            command,
+            env={**os.environ, **variables},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
     if result.returncode == 0:
         statistics = Path(step["output"] + STATISTICS)
         is_reused = statistics.exists() and "_cache_hit" in statistics.read_text()
@@ -43,32 +58,51 @@ def main(step_file: str) -> int:
         return 0
     if result.returncode in (-9, 137, 247) or _OUT_OF_MEMORY.search(result.stdout):
         Path(KILLED).write_text(step["label"])
-    print(f"{shlex.join(result.args)}\n{result.stdout}")
+    print(f"{shlex.join(step['command'])}\n{result.stdout}")
     return 1
 
 
-def _compile(step: dict[str, Any]) -> subprocess.CompletedProcess[str]:
-    output = step["output"]
-    command = [*step["command"], "-o", output]
-    variables = {
-        "CCACHE_COMPILERCHECK": f"string:{step['key']}",
-        "CCACHE_STATSLOG": output + STATISTICS,
-    }
+def _through_ccache(step: dict[str, Any], command: list[str]) -> tuple[list[str], dict[str, str]]:
+    """ccache hashes the preprocessor's output, which shows a header that hides another."""
+    output, key = step["output"], step["key"]
+    variables = {"CCACHE_NODIRECT": "1", "CCACHE_STATSLOG": output + STATISTICS}
     if command[0].endswith("nvcc"):
-        # nvcc preprocesses a file differently for each GPU, so ccache hashes the files it read.
-        command += ["-MD", "-MF", f"{output}.d"]
-        variables["CCACHE_DEPEND"] = "1"
-    else:
-        # ccache hashes the preprocessor's output, which shows a header that hides another.
-        variables["CCACHE_NODIRECT"] = "1"
-    return subprocess.run(
-        [CCACHE, *command] if os.access(CCACHE, os.X_OK) else command,
-        env={**os.environ, **variables},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
+        with _slot():
+            text = _preprocessed(step["command"])
+        if text is None:
+            return command, {}
+        # ccache cannot preprocess for several GPUs. So it gets an empty file and that hash, and
+        # where it lacks the object it runs this script in the place of a compiler.
+        key = step["name"] = hashlib.sha256(f"{key} {text}".encode()).hexdigest()
+        script = Path(f"{output}.sh")
+        script.write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
+        script.chmod(0o755)
+        variables["CCACHE_PREFIX"] = str(script)
+        command = [command[command.index("-ccbin") + 1], "-c", _EMPTY, "-o", output]
+    return [CCACHE, *command], variables | {"CCACHE_COMPILERCHECK": f"string:{key}"}
+
+
+def _preprocessed(command: list[str]) -> str | None:
+    """Hash nvcc's options, and the text that it compiles for the host and for each GPU.
+
+    Releases that differ only in comments, or in code for other vendors, then share the object.
+    """
+    options = (
+        word
+        for before, word in zip(command, command[1:])
+        if not _OF_THE_PREPROCESSOR.fullmatch(word) and before not in ("-isystem", "-include")
     )
+    found = hashlib.sha256(shlex.join(options).encode())
+    has_places = not {"-g", "-G", "-lineinfo", "--generate-line-info"}.isdisjoint(command)
+    steps = subprocess.run([*command, "--dryrun"], capture_output=True, text=True).stderr
+    passes = [line for line in steps.splitlines() if " -E " in line and command[-1] in line]
+    for line in passes:
+        words = shlex.split(line.removeprefix("#$ "))
+        result = subprocess.run(words[: words.index("-o")], capture_output=True)
+        if result.returncode:
+            return None  # nvcc will say why.
+        found.update(result.stdout if has_places else _PLACES.sub(b"", result.stdout))
+    return found.hexdigest() if passes else None
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """Learns from DeepSpeed's own setup.py how it would compile some ops, and compiles nothing.
 
-Usage, in DeepSpeed's source tree with DS_ACCELERATOR set: describe_ops.py REQUEST OUTPUT
+Usage, in DeepSpeed's source tree, with its accelerator chosen: describe_ops.py REQUEST OUTPUT
 REQUEST is JSON. Its ``ops`` map each op to the patterns of the compiler flags to leave out. With
 ``unknown``, every op that is not among its ``known`` names is requested too, with its ``flags``.
 The builders of the ops in ``overruled`` are not asked whether they can build, and ``gpu`` is the
@@ -29,6 +29,7 @@ from typing import Any
 
 import setuptools
 
+_NO_OP = "deepspeed_not_implemented"
 _CPUS = {"x86_64": ("X86_64", ["avx", "avx2", "fma", "f16c"]), "aarch64": ("ARM_8", ["asimd"])}
 
 
@@ -170,7 +171,7 @@ def main(request_json: str, output: str) -> None:
         torch_build.torch.cuda.get_device_properties = lambda _: gpu
     offered = importlib.import_module("op_builder.all_ops").ALL_OPS
     if unknown := request["unknown"]:
-        for name in offered.keys() - {*unknown["known"], "deepspeed_not_implemented"}:
+        for name in offered.keys() - {*unknown["known"], _NO_OP}:
             request["ops"].setdefault(name, unknown["flags"])
     recorder = Recorder(request["ops"], request["overruled"])
     for name, builder in offered.items():
@@ -196,7 +197,8 @@ def main(request_json: str, output: str) -> None:
             op["builder_flags"] = flags_of(type(recorder.builders[op["module"]])())
     with open(output, "w") as file:
         refused = {name: why for name, why in recorder.refused.items() if name in request["ops"]}
-        json.dump({"offered": sorted(offered), "refused": refused, "ops": ops}, file)
+        names = sorted(offered.keys() - {_NO_OP})
+        json.dump({"offered": names, "refused": refused, "ops": ops}, file)
 
 
 if __name__ == "__main__":

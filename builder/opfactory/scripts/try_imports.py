@@ -27,7 +27,8 @@ def main(*accelerators: str) -> int:
 
 
 def _import_deepspeed(accelerator: str) -> int:
-    os.environ["DS_ACCELERATOR"] = accelerator
+    folder = importlib.import_module("ds_prebuilt_ops.spec.environment").package_folder("deepspeed")
+    importlib.import_module("ds_prebuilt_ops.spec.accelerators").choose(folder, accelerator)
     try:
         importlib.import_module("deepspeed")
     except Exception:

@@ -15,7 +15,7 @@ def problems(wheel: OpenWheel) -> Iterator[str]:
     expected = wheel_name(manifest.target, manifest.revision)
     if wheel.path.name != expected:
         yield f"by its manifest it should be named {expected}"
-    held = {op.name for op in manifest.ops}
+    held = {op.name for op in manifest.ops}.union(*manifest.failed.values())
     for name in manifest.inputs.get("ops", []):
         if name not in held and name not in manifest.omitted:
             yield f"the op {name} was requested, but is not in the wheel"

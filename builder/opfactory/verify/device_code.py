@@ -34,7 +34,9 @@ def problems(job: Job, wheel: OpenWheel) -> Iterator[str]:
                 {name.removesuffix("+PTX") for name in op.gpu_arch if "+PTX" in name},
             ),
         }
-        for path in (*op.files.values(), *op.libraries):
+        # A portable op's device code is in its libraries.
+        holders = [path for path in op.paths if held_by(path, "--list-elf")]
+        for path in holders or op.files.values():
             for kind, (flag, claimed) in claims.items():
                 held = held_by(path, flag)
                 if held != claimed:

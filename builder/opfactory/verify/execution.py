@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 from collections.abc import Callable
@@ -112,9 +111,13 @@ def remembered(
             job.progress(note)
             return [CheckResult(**row) for row in json.loads(passed)]
         results = check()
-        if not _any_failed(results):
-            job.cache.remember(key, json.dumps(list(map(asdict, results))).encode())
+        remember(job, key, results)
     return results
+
+
+def remember(job: Job, key: str, results: list[CheckResult]) -> None:
+    if not _any_failed(results):
+        job.cache.remember(key, json.dumps(list(map(asdict, results))).encode())
 
 
 def _emulate(
@@ -140,17 +143,23 @@ def _emulate(
             return [result for found in pool.map(emulate, models) for result in found]
 
 
-def all_that_runs(wheel: OpenWheel, with_sources: bool = False) -> object:
-    """The wheel's code, what its manifest says of them, and the factory with its checks."""
+def all_that_runs(
+    wheel: OpenWheel, release: str | None = None, with_sources: bool = False
+) -> object:
+    """The wheel's code, what its manifest says of that, and the factory with its checks.
+
+    With a ``release``, the ops of other releases do not count.
+    """
     manifest = wheel.manifest
     left_out: dict[str, Any] = {} if with_sources else {"sources": {}, "absent": []}
-    code = wheel.libraries | {
-        name: data for name, data in wheel.files.items() if name.endswith(".py")
-    }
+    ops = [op for op in manifest.ops if release is None or release in (op.releases or [release])]
+    unused = {path for op in manifest.ops for path in op.paths}.difference(
+        *(op.paths for op in ops)
+    )
     return [
         identity.of_factory(),
-        {name: hashlib.sha256(data).hexdigest() for name, data in code.items()},
-        [asdict(replace(op, releases=[], **left_out)) for op in manifest.ops],
+        {name: sha256 for name, sha256 in manifest.hashes.items() if name not in unused},
+        [asdict(replace(op, releases=[], **left_out)) for op in ops],
         manifest.instruction_sets,
     ]
 

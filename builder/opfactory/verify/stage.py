@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple
+from dataclasses import replace
 from functools import partial
 
 from ..backends.engine import Image
 from ..cache import digest
 from ..job import Job
 from ..provision.environments import PythonEnvironment
+from ..system.resources import parallel_compiles
+from ..system.threads import map_in_parallel
 from ..verified import Verified
 from . import contents, device_code, execution, linkage
 from .execution import CheckResult
@@ -31,24 +33,38 @@ def verify(
     wheel.reject([*of_linkage, *device_code.problems(job, wheel)])
 
     def run(environment: PythonEnvironment, image: Image | None = None) -> list[CheckResult]:
-        if others:
-            job.progress(f"with {environment}:")
-        found = execution.on_this_cpu(job, wheel, environment, image)
+        named = replace(job, progress=lambda text: job.progress(f"{text} (with {environment})"))
+        found = execution.on_this_cpu(named if others else job, wheel, environment, image)
         where = f"with {environment}, " if others else ""
-        wheel.reject(where + problem for problem in _problems(wheel, environment, found))
+        problems = _problems(wheel, environment, found)
+        wheel.reject((where + problem for problem in problems), _broken(found))
         return found
 
     # The first always runs. What it shows of this machine is part of the others' keys.
     results = run(first, image)
-    here = [execution.all_that_runs(wheel, with_sources=True), sorted(map(astuple, results))]
-    for other in others:
-        key = digest([here, other.identity, other.source and other.source.sha256])
+    here = sorted({(one.op, one.instruction_set, one.status) for one in results})
+
+    def key_of(environment: PythonEnvironment) -> str:
+        source = environment.source
+        code = execution.all_that_runs(wheel, source.version if source else None, with_sources=True)
+        return digest([here, code, environment.identity, source and source.sha256])
+
+    def run_once(other: PythonEnvironment) -> list[CheckResult]:
         note = f"these ops have passed with {other} before"
-        found = execution.remembered(job, key, partial(run, other), note)
-        results += found if other.source else []
+        found = execution.remembered(job, key_of(other), partial(run, other), note)
+        return found if other.source else []
+
+    if others and first.identity:  # The next revision may have a newer release before it.
+        execution.remember(job, key_of(first), results)
+    for found in map_in_parallel(run_once, others, parallel_compiles()):
+        results += found
     emulated = execution.on_older_cpus(job, wheel, first, results)
-    wheel.reject(failures(emulated))
+    wheel.reject(failures(emulated), _broken(emulated))
     return _summary(wheel, [*results, *emulated])
+
+
+def _broken(results: list[CheckResult]) -> dict[str, str]:
+    return {one.file: one.detail for one in results if one.status == "failed" and one.file}
 
 
 def failures(results: list[CheckResult]) -> list[str]:

@@ -19,7 +19,10 @@ MAX_BYTES = 8 << 30
 
 
 class VerificationError(FactoryError):
-    pass
+    def __init__(self, message: str, broken: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.broken = broken or {}
+        """The files of ops that failed to load or to run, with the cause."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +60,11 @@ class OpenWheel:
     def libraries(self) -> dict[str, bytes]:
         return {name: data for name, data in self.files.items() if data.startswith(b"\x7fELF")}
 
-    def reject(self, problems: Iterable[str]) -> None:
+    def reject(self, problems: Iterable[str], broken: dict[str, str] | None = None) -> None:
         """Raise VerificationError if there are any problems."""
         listed = "".join(f"\n  - {problem}" for problem in problems)
         if listed:
-            raise VerificationError(f"{self.path.name} failed verification:{listed}")
+            raise VerificationError(f"{self.path.name} failed verification:{listed}", broken)
 
 
 def _check_members(path: Path) -> None:

@@ -24,9 +24,12 @@ struct AsInPybind<const char*> {
     std::string value;
 };
 
+template <class T>
+constexpr bool points_to_object = std::is_pointer_v<T> && std::is_class_v<std::remove_pointer_t<T>>;
+
 template <class T, class Plain = std::decay_t<T>>
 using Argument = std::conditional_t<
-    std::is_integral_v<Plain> || std::is_enum_v<Plain> || std::is_same_v<Plain, const char*>,
+    std::is_integral_v<Plain> || std::is_enum_v<Plain> || std::is_pointer_v<Plain>,
     AsInPybind<Plain>,
     Plain>;
 
@@ -73,7 +76,7 @@ template <>
 struct nanobind::detail::has_arg_defaults<portable::AsInPybind<bool>> : std::true_type {};
 
 template <class T>
-struct nanobind::detail::type_caster<portable::AsInPybind<T>> {
+struct nanobind::detail::type_caster<portable::AsInPybind<T>, nanobind::detail::enable_if_t<!portable::points_to_object<T>>> {
     NB_TYPE_CASTER(portable::AsInPybind<T>, make_caster<T>::Name)
 
     bool from_python(handle object, uint32_t flags, cleanup_list* cleanup) noexcept
@@ -86,6 +89,17 @@ struct nanobind::detail::type_caster<portable::AsInPybind<T>> {
         if ((flags & cast_flags::convert) && portable::convert(object, value.value)) return true;
         PyErr_Clear();
         return false;
+    }
+};
+
+// One of the op's own, or None.
+template <class T>
+struct nanobind::detail::type_caster<portable::AsInPybind<T>, nanobind::detail::enable_if_t<portable::points_to_object<T>>> {
+    NB_TYPE_CASTER(portable::AsInPybind<T>, make_caster<T>::Name)
+
+    bool from_python(handle object, uint32_t, cleanup_list*) noexcept
+    {
+        return try_cast(object, value.value);
     }
 };
 

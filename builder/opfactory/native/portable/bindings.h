@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -15,8 +16,10 @@
 namespace portable {
 
 #ifdef PORTABLE_GPU_OP
+void forget_stream();
 void check_launches();
 #else
+inline void forget_stream() {}
 inline void check_launches() {}
 #endif
 
@@ -25,7 +28,9 @@ void for_each_tensor(T& argument, const Step& step)
 {
     if constexpr (std::is_same_v<T, at::Tensor>) {
         step(argument);
-    } else if constexpr (requires { argument.begin(); }) {
+    } else if constexpr (std::is_same_v<T, std::optional<at::Tensor>>) {
+        if (argument) step(*argument);
+    } else if constexpr (requires { argument.capacity(); }) {
         for (auto& item : argument) for_each_tensor(item, step);
     }
 }
@@ -35,6 +40,7 @@ template <Locks locks, class Function, class... Arguments>
 nanobind::object run(const Function& function, Arguments&... arguments)
 {
     Call call;
+    forget_stream();
     auto invoke = [&] {
         {
             at::Reader reader;
@@ -100,8 +106,10 @@ constexpr Locks locks_of =
 namespace pybind11 {
 
 namespace literals = nanobind::literals;
+using nanobind::arg;
 using nanobind::bool_;
 using nanobind::hasattr;
+using nanobind::object;
 using nanobind::overload_cast;
 using error_already_set = nanobind::python_error;
 using gil_scoped_acquire = portable::InPython;
@@ -109,8 +117,17 @@ using gil_scoped_release = portable::Released;
 template <class Guard>
 using call_guard = portable::CallGuard<Guard>;
 
+struct int_ {
+    explicit int_(object number) : value(nanobind::cast<long>(number)) {}
+    operator long() const { return value; }
+    long value;
+};
+
 template <class... Parameters>
 struct init {};
+
+// Every class is. See NB_DOMAIN_STR below.
+struct module_local {};
 
 struct module_ {
     static nanobind::module_ import(const char* name) { return nanobind::module_::import_(name); }
@@ -134,10 +151,10 @@ struct enum_ : nanobind::enum_<T> {
     }
 };
 
-template <class T>
+template <class T, class Holder = void>
 class class_ {
 public:
-    class_(module_& scope, const char* name)
+    class_(module_& scope, const char* name, module_local = {})
         : type_(scope.module, name, nanobind::is_weak_referenceable())
     {
     }
@@ -146,7 +163,8 @@ public:
     class_& def(init<Parameters...>, const Options&... options)
     {
         auto construct = [](T* self, portable::Argument<Parameters>&... arguments) {
-            new (self) T(static_cast<std::decay_t<Parameters>>(arguments)...);
+            auto make = [self](Parameters... converted) { new (self) T(converted...); };
+            portable::run<portable::of_method>(make, arguments...);
         };
         type_.def("__init__", construct, options...);
         return *this;
@@ -210,6 +228,10 @@ nanobind::object as_builtin(nanobind::handle function);
 void make_module(nanobind::module_ module, void (*define)(pybind11::module_&));
 
 }  // namespace portable
+
+// Each op has a registry of classes to itself, as both reflow ops bind one of the same name.
+#undef NB_DOMAIN_STR
+#define NB_DOMAIN_STR NB_TOSTRING(TORCH_EXTENSION_NAME)
 
 #define PYBIND11_MODULE(NAME, VARIABLE)                                       \
     static void define_module(pybind11::module_&);                            \

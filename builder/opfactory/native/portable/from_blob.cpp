@@ -1,6 +1,8 @@
 // Makes a tensor of memory that stays the op's own, through DLPack.
 #include <dlfcn.h>
 
+#include <algorithm>
+
 #include "dtypes.h"
 #include "reader.h"
 
@@ -26,8 +28,7 @@ DLDevice place_of(void* data, Device wanted)
 {
     if (wanted.type() == kCPU) return {kDLCPU, 0};
     TORCH_CHECK(wanted.type() == kCUDA, "a portable op has no memory on such a device");
-    nb::object hip = nb::getattr(nb::getattr(torch_api.module, "version"), "hip", nb::none());
-    const Vendor& vendor = hip.is_none() ? nvidia : amd;
+    const Vendor& vendor = torch_api.is_for_rocm ? amd : nvidia;
     static int (*ask)(int* answer, int attribute, void* pointer);
     if (void* library = ask ? nullptr : dlopen(vendor.library, RTLD_LAZY | RTLD_NOLOAD))
         ask = reinterpret_cast<decltype(ask)>(dlsym(library, vendor.function));
@@ -40,36 +41,47 @@ DLDevice place_of(void* data, Device wanted)
     return {vendor.place, index};
 }
 
-nb::object dlpack_of(void* data, DLDevice place, int64_t count, const Dtype& dtype)
+struct Blob : DLManagedTensor {
+    Shape sizes;
+    Shape strides;
+};
+
+nb::object tensor_of(void* data, DLDevice place, Shape sizes, Shape strides, const Dtype& dtype)
 {
-    struct Blob : DLManagedTensor {
-        int64_t count;
-        int64_t stride;
-    };
-    auto* blob = new Blob{{}, count, 1};
+    auto* blob = new Blob{{}, std::move(sizes), std::move(strides)};
     DLDataType type{uint8_t(*dtype.code), uint8_t(dtype.bytes * 8), 1};
-    blob->dl_tensor = {data, place, 1, type, &blob->count, &blob->stride, 0};
+    int axes = blob->sizes.size();
+    blob->dl_tensor = {data, place, axes, type, blob->sizes.data(), blob->strides.data(), 0};
     blob->deleter = [](DLManagedTensor* self) { delete static_cast<Blob*>(self); };
     // torch renames a capsule when it takes the blob over.
     auto unless_taken = [](PyObject* capsule) {
         if (PyCapsule_IsValid(capsule, "dltensor"))
             delete static_cast<Blob*>(PyCapsule_GetPointer(capsule, "dltensor"));
     };
-    return nb::steal(PyCapsule_New(blob, "dltensor", unless_taken));
+    return portable::invoke(torch_api.from_dlpack, nb::steal(PyCapsule_New(blob, "dltensor", unless_taken)));
 }
 
 }  // namespace
 
-Tensor from_blob(void* data, int64_t size, TensorOptions options)
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, TensorOptions options)
 {
-    if (size <= 0) return empty(size, options);
-    InTorch entered;
+    if (std::ranges::any_of(sizes, [](int64_t size) { return size <= 0; })) return empty(sizes, options);
+    InPython entered;
+    WithoutCollections uncollected;
+    DLDevice place = place_of(data, options.device());
     const Dtype& wanted = dtype_of(options.dtype());
-    const Dtype& packed = wanted.code ? wanted : dtype_of(kUInt8);
-    int64_t count = size * wanted.bytes / packed.bytes;
-    nb::object capsule = dlpack_of(data, place_of(data, options.device()), count, packed);
-    nb::object tensor = call(torch_api.c, "_from_dlpack", capsule);
-    return made(wanted.code ? tensor : call(torch_api.methods, "view", tensor, wanted.object));
+    if (wanted.code) return made(tensor_of(data, place, sizes.vec(), strides.vec(), wanted));
+    TORCH_CHECK(strides.size() == 1 && strides[0] == 1, "a portable op makes only rows of such a dtype");
+    WithoutBytecode quiet;
+    nb::object bytes = tensor_of(data, place, {int64_t(sizes[0] * wanted.bytes)}, {1}, dtype_of(kUInt8));
+    return made(call(torch_api.methods, "view", bytes, wanted.object));
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, TensorOptions options)
+{
+    Shape strides(sizes.size(), 1);
+    for (int axis = int(sizes.size()) - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * sizes[axis];
+    return from_blob(data, sizes, strides, options);
 }
 
 }  // namespace without_libtorch

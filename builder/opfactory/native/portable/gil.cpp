@@ -40,6 +40,7 @@ struct Process {
 };
 
 Process* process;
+thread_local int calls_of_this_thread;
 
 // Once it shuts down, Python before 3.14 ends a thread that asks for the GIL. The process would
 // abort as that thread unwinds. So the thread waits for the end instead, as it does from 3.14 on.
@@ -84,7 +85,8 @@ void wait_for_calls()
     process->is_exiting = false;
 }
 
-// Releases what an op's own threads drop. They cannot wait for the GIL, as Python may be joining them.
+// Releases what is dropped outside a call: by an op's object as it ends, or by an op's own threads.
+// Those cannot wait for the GIL, as Python may be joining them.
 void* releaser(void*)
 {
     {
@@ -167,8 +169,7 @@ void Reference::drop_later()
     std::atomic<Dropped*>& first = process->dropped[static_cast<int>(origin_)];
     auto* entry = new Dropped{object_, first};
     while (!first.compare_exchange_weak(entry->next, entry)) {}
-    // One of Python's threads gets here only within a Call.
-    if (!is_python_thread()) wake_releaser();
+    if (calls_of_this_thread == 0) wake_releaser();
 }
 
 void release_dropped(Origin origin)
@@ -184,6 +185,7 @@ Call::Call() : before_(std::exchange(held, {.gil = true, .turn = false}))
 {
     while (process->is_exiting) let_others_run();
     ++process->calls;
+    ++calls_of_this_thread;
 }
 
 Call::~Call()
@@ -191,6 +193,7 @@ Call::~Call()
     release_dropped(Origin::made);
     release_dropped(Origin::given);
     --process->calls;
+    --calls_of_this_thread;
     held = before_;
 }
 

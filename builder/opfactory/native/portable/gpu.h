@@ -33,11 +33,10 @@ using acc_type = std::conditional_t<std::is_same_v<T, Half>, float, T>;
 
 namespace cuda {
 
-// It also puts this runtime on torch's current device.
+// These also put this runtime on torch's current device.
 cudaStream_t getCurrentCUDAStream();
-
-// One of DeepSpeed's headers names this, in a function that these ops never call.
-[[gnu::error("a portable op has no pool of streams")]] cudaStream_t getStreamFromPool();
+cudaStream_t getStreamFromPool(bool has_high_priority = false);
+cudaDeviceProp* getCurrentDeviceProperties();
 
 class OptionalCUDAGuard {
 public:
@@ -59,3 +58,7 @@ inline bool canUse32BitIndexMath(const Tensor& tensor)
 }  // namespace detail
 }  // namespace cuda
 }  // namespace at
+
+namespace c10::cuda {
+using at::cuda::getCurrentCUDAStream;
+}

@@ -1,5 +1,9 @@
 #include "reader.h"
 
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
 #include "dtypes.h"
 
 namespace nb = nanobind;
@@ -38,7 +42,8 @@ private:
     descrgetfunc get_;
 };
 
-Getter data_ptr, dtype, get_device, is_contiguous, is_cpu, is_cuda, is_meta, is_xpu, layout, count;
+Getter data_ptr, dtype, get_device, is_contiguous, is_cpu, is_cuda, is_meta, is_xpu, layout, count, size;
+// Newer torch has this table of C functions, which read most tensors in one step.
 const DLPackExchangeAPI* table;
 
 Device device_by_getters(PyObject* tensor)
@@ -65,7 +70,6 @@ Facts by_getters(PyObject* tensor)
     return facts;
 }
 
-// Newer torch has a table of C functions that read most tensors in one step.
 std::optional<Facts> by_table(PyObject* tensor)
 {
     DLTensor view;
@@ -110,6 +114,7 @@ void Reader::prepare()
     is_meta.find("is_meta");
     is_xpu.find("is_xpu");
     layout.find("layout");
+    size.find("size");
     table = find_table();
 }
 
@@ -118,6 +123,19 @@ Facts Reader::read(PyObject* tensor)
     if (std::optional<Facts> facts = table ? by_table(tensor) : std::nullopt) return *facts;
     if (!quiet_) quiet_.emplace();
     return by_getters(tensor);
+}
+
+void Reader::read_sizes(PyObject* tensor, Shape& sizes)
+{
+    auto note = [&](IntArrayRef now) {
+        if (!std::ranges::equal(sizes, now)) sizes.assign(now.begin(), now.end());
+    };
+    DLTensor view;
+    if (table && !table->dltensor_from_py_object_no_sync(tensor, &view))
+        return note({view.shape, size_t(view.ndim)});
+    PyErr_Clear();
+    if (!quiet_) quiet_.emplace();
+    note(nb::cast<Shape>(size(tensor)));
 }
 
 Tensor made(nb::handle result)

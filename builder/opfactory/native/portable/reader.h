@@ -14,6 +14,8 @@ public:
     static void prepare();
 
     Facts read(PyObject* tensor);
+    // It leaves `sizes` alone where they are right, as another thread may be reading them.
+    void read_sizes(PyObject* tensor, Shape& sizes);
 
 private:
     std::optional<portable::WithoutBytecode> quiet_;

@@ -3,6 +3,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "arguments.h"
 #include "dtypes.h"
 #include "reader.h"
@@ -56,7 +58,7 @@ void Tensor::end_call()
 {
     if (shared_.use_count() == 1) {
         shared_->object.drop_now();
-        shared_->sizes.reset();
+        shared_->has_sizes = false;
         shared_->is_noted = false;
         spare_.push_back(std::move(shared_));
     } else if (shared_ && shared_->facts.data) {
@@ -70,17 +72,27 @@ void Tensor::end_call()
 // Callers take `begin` and `end` from two calls of this, so it cannot give a copy.
 IntArrayRef Tensor::sizes() const
 {
-    std::optional<Shape>& noted = shared().sizes;
-    if (noted && !shared_->is_kept) return *noted;
-    Shape now = ask<Shape>(torch_api.methods, "size", *this);
-    if (noted != now) noted = now;
-    return *noted;
+    Shared& noted = shared();
+    if (!noted.has_sizes || noted.is_kept) {
+        InPython entered;
+        Reader().read_sizes(to_python(), noted.sizes);
+        noted.has_sizes = true;
+    }
+    return noted.sizes;
 }
 
 int64_t Tensor::size(int64_t axis) const
 {
     IntArrayRef all = sizes();
-    return all.at(axis < 0 ? axis + all.size() : axis);
+    size_t index = axis < 0 ? axis + all.size() : axis;
+    if (index >= all.size()) throw std::out_of_range("Dimension out of range: " + std::to_string(axis));
+    return all[index];
+}
+
+// Not from DLPack, in which some torches give an axis of size 1 another stride.
+int64_t Tensor::stride(int64_t axis) const
+{
+    return ask<int64_t>(torch_api.methods, "stride", *this, axis);
 }
 
 bool Tensor::is_contiguous(MemoryFormat format) const
@@ -116,6 +128,25 @@ Tensor Tensor::contiguous() const
 
 Tensor Tensor::clone() const { return ask<Tensor>(torch_api.methods, "clone", *this); }
 
+Tensor Tensor::detach() const { return ask<Tensor>(torch_api.methods, "detach", *this); }
+
+Tensor Tensor::select(int64_t axis, int64_t index) const
+{
+    return ask<Tensor>(torch_api.methods, "select", *this, axis, index);
+}
+
+Tensor Tensor::narrow(int64_t axis, int64_t start, int64_t length) const
+{
+    return ask<Tensor>(torch_api.methods, "narrow", *this, axis, start, length);
+}
+
+Tensor Tensor::slice(int64_t axis, int64_t start, int64_t end) const
+{
+    int64_t length = size(axis);
+    auto within = [&](int64_t at) { return std::clamp<int64_t>(at < 0 ? at + length : at, 0, length); };
+    return narrow(axis, within(start), std::max<int64_t>(within(end) - within(start), 0));
+}
+
 Tensor Tensor::view(IntArrayRef sizes) const
 {
     return ask<Tensor>(torch_api.methods, "view", *this, sizes.vec());
@@ -126,9 +157,9 @@ Tensor Tensor::to(Device device, bool non_blocking) const
     return ask<Tensor>(torch_api.methods, "to", *this, name_of(device), nb::handle(Py_None), non_blocking);
 }
 
-const Tensor& Tensor::copy_(const Tensor& source) const
+const Tensor& Tensor::copy_(const Tensor& source, bool non_blocking) const
 {
-    ask<void>(torch_api.methods, "copy_", *this, source);
+    ask<void>(torch_api.methods, "copy_", *this, source, non_blocking);
     return *this;
 }
 

@@ -24,7 +24,7 @@
 namespace c10 {
 constexpr auto kFloat32 = ScalarType::Float, kFloat = kFloat32;
 constexpr auto kFloat16 = ScalarType::Half, kHalf = kFloat16;
-constexpr auto kChar = ScalarType::Char;
+constexpr auto kInt8 = ScalarType::Char, kChar = kInt8;
 constexpr auto kBFloat16 = ScalarType::BFloat16;
 constexpr auto kUInt8 = ScalarType::Byte;
 
@@ -46,6 +46,7 @@ public:
     Device(DeviceType type = kCPU, int index = -1) : type_(type), index_(index) {}
     DeviceType type() const { return type_; }
     int index() const { return index_; }
+    bool is_cpu() const { return type_ == kCPU; }
     bool operator==(const Device&) const = default;
 
 private:
@@ -102,6 +103,7 @@ public:
     bool is_same(const Tensor& other) const { return to_python() == other.to_python(); }
     int64_t numel() const { return read(&Facts::numel); }
     IntArrayRef sizes() const;
+    int64_t dim() const { return sizes().size(); }
     int64_t size(int64_t axis) const;
     bool is_contiguous() const { return read(&Facts::is_contiguous); }
     bool is_contiguous(MemoryFormat format) const;
@@ -115,7 +117,7 @@ public:
     size_t nbytes() const { return numel() * element_size(); }
     Device device() const { return options().device(); }
     int get_device() const { return device().index(); }
-    bool is_cpu() const { return device().type() == kCPU; }
+    bool is_cpu() const { return device().is_cpu(); }
     bool is_cuda() const { return device().type() == kCUDA; }
     bool is_xpu() const { return device().type() == kXPU; }
 
@@ -134,13 +136,18 @@ public:
     }
 
     // These call torch, and take the GIL for that.
+    int64_t stride(int64_t axis) const;
     bool is_pinned() const;
     Tensor pin_memory() const;
     Tensor contiguous() const;
     Tensor clone() const;
+    Tensor detach() const;
     Tensor view(IntArrayRef sizes) const;
+    Tensor select(int64_t axis, int64_t index) const;
+    Tensor narrow(int64_t axis, int64_t start, int64_t length) const;
+    Tensor slice(int64_t axis, int64_t start, int64_t end) const;
     Tensor to(Device device, bool non_blocking = false) const;
-    const Tensor& copy_(const Tensor& source) const;
+    const Tensor& copy_(const Tensor& source, bool non_blocking = false) const;
 
     // For an argument, with the GIL, once the op has returned.
     void end_call();
@@ -156,7 +163,8 @@ private:
         portable::Reference object;
         portable::Reference storage;  // So that `data` stays valid for the op's own threads.
         Facts facts;
-        std::optional<Shape> sizes;  // Few ops ask for them.
+        Shape sizes;
+        bool has_sizes = false;  // Few ops ask for them.
         bool is_noted = false;
         std::atomic<bool> is_kept = false;
     };
@@ -186,7 +194,8 @@ inline Device device_of(const Tensor& tensor) { return tensor.device(); }
 
 Tensor empty(IntArrayRef sizes, TensorOptions options);
 Tensor empty_like(const Tensor& example);
-Tensor from_blob(void* data, int64_t size, TensorOptions options);
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, TensorOptions options);
+Tensor from_blob(void* data, IntArrayRef sizes, TensorOptions options);
 
 }  // namespace without_libtorch
 }  // namespace at

@@ -23,6 +23,8 @@ void find_torch()
     nb::handle torch = kept(nb::module_::import_("torch")), c = kept(torch.attr("_C"));
     nb::handle tensor = kept(torch.attr("Tensor"));
     torch_api = {torch, c, kept(c.attr("_VariableFunctions")), tensor, kept(tensor.attr("__base__"))};
+    torch_api.from_dlpack = kept(c.attr("_from_dlpack"));
+    torch_api.is_for_rocm = !nb::getattr(torch.attr("version"), "hip", nb::none()).is_none();
     disable_torch_function = kept(c.attr("DisableTorchFunction"));
     enter = kept(disable_torch_function.attr("__enter__"));
     leave = kept(disable_torch_function.attr("__exit__"));

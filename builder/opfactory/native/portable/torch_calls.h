@@ -19,6 +19,8 @@ struct Torch {
     nanobind::handle functions;  // What torch.empty is, even where zero.Init has replaced that.
     nanobind::handle tensor;     // torch.Tensor
     nanobind::handle methods;    // Its base in C.
+    nanobind::handle from_dlpack;
+    bool is_for_rocm;
 };
 
 inline Torch torch_api;
@@ -52,13 +54,19 @@ private:
 [[noreturn]] void rethrow(nanobind::python_error&& error);
 
 template <class... Arguments>
-nanobind::object call(nanobind::handle owner, const char* name, Arguments&&... arguments)
+nanobind::object invoke(nanobind::handle function, Arguments&&... arguments)
 {
     try {
-        return nanobind::getattr(owner, name)(std::forward<Arguments>(arguments)...);
+        return function(std::forward<Arguments>(arguments)...);
     } catch (nanobind::python_error& error) {
         rethrow(std::move(error));
     }
+}
+
+template <class... Arguments>
+nanobind::object call(nanobind::handle owner, const char* name, Arguments&&... arguments)
+{
+    return portable::invoke(nanobind::getattr(owner, name), std::forward<Arguments>(arguments)...);
 }
 
 }  // namespace portable

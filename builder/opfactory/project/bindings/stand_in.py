@@ -9,7 +9,7 @@ from pathlib import Path
 from ...ds_prebuilt_ops.spec.manifest import Manifest
 from ...ds_prebuilt_ops.spec.names import PORTABLE_PACKAGE, PORTABLE_PYTHON, numbers
 from ..extraction import Extension, SourceFile
-from ..layout import OWN, SOURCE, WHEELS, Layout
+from ..layout import LIBRARIES, OWN, SOURCE, WHEELS, Layout
 from .interface import Binding
 
 _STAND_IN = f"{OWN}/portable"
@@ -30,15 +30,14 @@ _STOOD_IN_FOR = {
         "ATen/cuda/Exceptions.h",
         "ATen/cuda/detail/IndexUtils.cuh",
         "c10/cuda/CUDAGuard.h",
+        "c10/cuda/CUDAStream.h",
     ),
+    "streams.h": ("c10/core/StreamGuard.h", "pybind11/functional.h"),
     "torch/headeronly/version.h": ("torch/version.h",),
 }
 _FROM_TORCH = ("ATen/dlpack.h", "torch/headeronly")
-_COMES_WITH_TORCH = ("-lc10", "-ltorch", "-lcudart", "-lcurand")
+_COMES_WITH_TORCH = ("-lc10", "-ltorch", "-lcudart", "-lcublas", "-lcurand")
 _LINK = (f"-Wl,--version-script={_STAND_IN}/exports.map",)
-_SHARED_DEVICE_SOURCE = "/quant_reduce.cu"
-"""Its device code is most of the quantizer's, and changes less often than the rest. As a library
-of its own, it is in the wheel once for all the versions that share it."""
 
 
 class StandIn(Binding):
@@ -52,23 +51,20 @@ class StandIn(Binding):
             for name in names:
                 layout.write(f"{_HEADERS}/{name}", f"#include <{ours}>\n".encode())
         for name in _FROM_TORCH:
-            (layout.root / _HEADERS / name).symlink_to(layout.stack.torch / "include" / name)
+            (layout.root / _HEADERS / name).symlink_to(layout.stack.torch_headers / name)
         return dict(_nanobind(layout, python, python_headers) for python in python_headers)
 
     def adapt(self, extension: Extension, layout: Layout) -> Extension:
         added = [_limited_api(PORTABLE_PYTHON), f"-DNB_BACKEND_MODULE={PORTABLE_PACKAGE}.backend"]
         ours = [f"{_STAND_IN}/stand_in.cpp"]
-        folders = [path for path in extension.include_dirs if path.startswith(SOURCE)]
+        folders = [path for path in extension.include_dirs if path.startswith((SOURCE, LIBRARIES))]
         folders += [_HEADERS, _STAND_IN, f"{_NANOBIND}/include"]
         libraries = [one for one in extension.link_flags if not one.startswith(_COMES_WITH_TORCH)]
-        paths = [source.path for source in extension.sources]
-        if any(path.endswith(".cu") for path in paths):
+        if extension.has_device_code:
             added.append("-DPORTABLE_GPU_OP")
             ours.append(f"{_STAND_IN}/gpu.cpp")
             folders.append(f"{layout.cuda_home}/include")
             libraries.append(f"{layout.cuda_home}/lib/libcudart_static.a")
-        if shared := next((path for path in paths if path.endswith(_SHARED_DEVICE_SOURCE)), ""):
-            ours.append(f"{OWN}/code_apart.cpp")
 
         def adapted(source: SourceFile) -> SourceFile:
             more = ["-Xfatbin=-compress-all"] if source.path.endswith(".cu") else added
@@ -81,7 +77,7 @@ class StandIn(Binding):
             include_dirs=tuple(folders),
             link_flags=(*libraries, *_LINK),
             links_openmp=False,
-            shared_device_source=shared,
+            shares_device_code=True,
         )
 
     def describe(self, manifest: Manifest, layout: Layout) -> Manifest:
