@@ -13,7 +13,7 @@ import os
 import platform
 import sys
 
-from . import calls, cost, factory, install, portable, training
+from . import calls, cost, factory, install, portable, replay, training
 from .bench import Bench
 
 SUITES = {
@@ -23,6 +23,7 @@ SUITES = {
     "idle": factory.idle,
     "install": install.measure,
     "portable": portable.measure,
+    "replay": replay.measure,
     "training": training.measure,
 }
 
@@ -30,7 +31,9 @@ SUITES = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
-    names = parser.parse_args().suites or list(SUITES)
+    replay.add_options(parser)
+    options = parser.parse_args()
+    names, suites = options.suites or list(SUITES), {"replay": replay.with_options(options)}
     if unknown := set(names) - set(SUITES):
         parser.error(f"there is no suite {min(unknown)}. Use: {', '.join(SUITES)}")
     cores = len(os.sched_getaffinity(0))
@@ -38,7 +41,7 @@ def main() -> int:
     missed = False
     with Bench.open() as bench:
         for name in names:
-            for row in SUITES[name](bench):
+            for row in suites.get(name, SUITES[name])(bench):
                 print(row, flush=True)
                 missed |= not row.met
     return missed

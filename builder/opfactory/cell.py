@@ -16,6 +16,8 @@ from .existing import Existing
 AXES = ("deepspeed", "python", "torch", "cuda", "arch")
 PYPI = "pypi"
 """As a value of ``cuda``: whichever flavour PyPI has for that torch and machine type."""
+AUTO = -1
+"""As a ``revision``: the index decides which."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,8 @@ class PlannedCell:
     omitted: tuple[tuple[str, str], ...]
     """Members of a set that are not in ``ops``, with the reason."""
     revision: int
+    sets: tuple[str, ...] = field(default=(), kw_only=True)
+    """The sets of ops that the matrix names."""
 
     @property
     def flavour(self) -> Flavour:

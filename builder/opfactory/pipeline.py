@@ -38,29 +38,45 @@ def build_cell(job: Job, cell: PlannedCell, index: StaticIndex, backend: Backend
     """Build and publish a cell, unless the index has it."""
     # Offline, what is dropped could not be fetched again.
     space = room.for_cell(job.cache, job.turns, job.progress, may_drop=not job.offline)
-    with space as cache, cache.scratch() as folder:
+    with space as cache, cache.scratch():
         job = replace(job, cache=cache)
         blueprint = resolve(job, cell)
-        filename, target, found = blueprint.filename, blueprint.target, None
         with _INDEX:
-            record = published.record_of(job, index, blueprint)
-            if record is None:
-                ops = blueprint.cell.ops
+            standing = published.standing(job, cell, blueprint, published.History(index))
+        while not standing.is_done:
+            standing = _build_revision(job, standing, index, backend)
+        return offer(job, standing, index)
+
+
+def _build_revision(
+    job: Job, standing: published.Standing, index: StaticIndex, backend: Backend
+) -> published.Standing:
+    blueprint, found = standing.blueprint, None
+    cell = blueprint.cell
+    with job.cache.scratch() as folder:
+        with _INDEX:
+            if standing.record is None:
                 changes.warn_of_dropped_ops(
-                    job, index, target, cell.revision, ops, blueprint.inputs
+                    job, index, blueprint.target, cell.revision, cell.ops, blueprint.inputs
                 )
-            elif not record.verified:  # It was copied in by hand, or its publisher died.
-                found = folder / filename
-                found.write_bytes(index.read(filename))
-        if record is None or found:
-            wheel, verified = produce(job, blueprint, backend, folder, found)
-            job.progress("publishing")
-            with _INDEX:
-                index.add(filename, wheel.read_bytes(), verified)
+            else:
+                found = folder / blueprint.filename
+                found.write_bytes(index.read(blueprint.filename))
+        wheel, verified = produce(job, blueprint, backend, folder, found)
+        job.progress("publishing")
         with _INDEX:
-            published.add_companions(job, index, target)
-            index.refresh([filename])
-    return Published(filename, is_new=record is None)
+            return published.submit(job, index, standing, wheel.read_bytes(), verified)
+
+
+def offer(
+    job: Job, standing: published.Standing, index: StaticIndex, nearby: Path | None = None
+) -> Published:
+    """Put a wheel that the index holds on its pages, with all that installing it needs."""
+    blueprint = standing.blueprint
+    with _INDEX:
+        published.add_companions(job, index, blueprint.target, nearby)
+        index.refresh([blueprint.filename])
+    return Published(blueprint.filename, standing.is_new)
 
 
 def produce(

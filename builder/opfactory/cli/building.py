@@ -23,6 +23,7 @@ from ..project import object_cache
 from ..provision import existing
 from ..recipes import Recipes
 from ..schedule import overlap
+from ..schedule.upgrade import Upgrade, prepare
 from ..system import resources
 from ..verify import OpenWheel
 from . import display, run
@@ -45,6 +46,10 @@ class BackendName(str, enum.Enum):
 
 
 BackendOption = Annotated[BackendName, typer.Option(help="Where cells are compiled.")]
+UpgradeOption = Annotated[
+    bool,
+    typer.Option("--upgrade", help="Add new releases in the matrix's ranges to the lock file."),
+]
 
 
 def fetch(
@@ -54,18 +59,21 @@ def fetch(
     backend: BackendOption = BackendName.auto,
     shard: ShardOption = None,
     sample: SampleOption = False,
+    upgrade: UpgradeOption = False,
 ) -> None:
     """Download all that `build --offline` needs."""
-    job, cells = _start(matrix_file, profile, only, shard, sample, offline=False)
-    chosen, failed = schedule.choose_backend(job, backend.value), 0
+    job, cells, releases = _start(matrix_file, profile, only, shard, sample, upgrade)
+    chosen, failed = schedule.choose_backend(job, backend.value), []
     for number, cell in enumerate(cells, 1):
         own = schedule.job_for(job, cell, display.progress(f"[{number}/{len(cells)}] {cell}"))
         if attempt(own, str(cell), partial(pipeline.fetch_cell, own, cell, chosen)):
             print(f"fetched: {cell}", flush=True)
         else:
-            failed += 1
+            failed.append(cell)
+    if upgrade:
+        releases.record(job.lock, set(cells) - set(failed), failed)
     if failed:
-        display.say(f"{failed} of {len(cells)} cells could not be fetched.")
+        display.say(f"{len(failed)} of {len(cells)} cells could not be fetched.")
         raise typer.Exit(1)
 
 
@@ -104,6 +112,7 @@ def build(
     plain: Annotated[
         bool, typer.Option("--plain", help="Reuse no object and no result of a check.")
     ] = False,
+    upgrade: UpgradeOption = False,
 ) -> None:
     """Build, verify and publish each cell that the index lacks."""
     if for_env and (matrix_file or profile or only or shard or sample or scheduler or requested):
@@ -115,15 +124,29 @@ def build(
         raise InputError(
             "--ops and --revision go with --for-env. A matrix has keys of those names."
         )
+    if upgrade and (offline or for_env):
+        raise InputError(
+            "--upgrade asks pip's indexes about a matrix's ranges. Drop it, or drop "
+            f"{'--offline, or upgrade with `fetch`' if offline else '--for-env'}."
+        )
     if not for_env:
-        job, cells = _start(matrix_file, profile, only, shard, sample, offline, requested)
-        run.build_cells(replace(job, plain=plain), cells, out, backend.value, as_json, scheduler)
+        job, cells, releases = _start(
+            matrix_file, profile, only, shard, sample, upgrade, offline, out, requested
+        )
+        ended = run.build_cells(
+            replace(job, plain=plain), cells, out, backend.value, as_json, scheduler
+        )
+        failed = [cell for cell in cells if ended[cell].outcome == "failed"]
+        if upgrade:
+            releases.record(job.lock, set(cells) - set(failed), failed)
+        run.report(job, ended, out, as_json)
         return
     if backend is BackendName.container:
         raise InputError("--for-env builds on the host, where that environment is. Drop --backend.")
     job = start_job(f"For {for_env}", recipes.load(), offline)
     cell = existing.own_cell(job, for_env, ops or [], revision or 1)
-    run.build_cells(replace(job, plain=plain), [cell], out, "host", as_json)
+    ended = run.build_cells(replace(job, plain=plain), [cell], out, "host", as_json)
+    run.report(job, ended, out, as_json)
 
 
 def verify(wheels: Annotated[list[Path], typer.Argument(metavar="WHEEL...")]) -> None:
@@ -158,15 +181,23 @@ def _start(
     only: list[str] | None,
     shard: str | None,
     sample: bool,
-    offline: bool,
+    upgrade: bool,
+    offline: bool = False,
+    index: Path | None = None,
     requested: Path | None = None,
-) -> tuple[Job, list[PlannedCell]]:
-    data = recipes.load()
-    selected = read_plan(matrix_file, profile, only, data, shard, sample)
+) -> tuple[Job, list[PlannedCell], Upgrade]:
+    data, path = recipes.load(), matrix_file or DEFAULT_MATRIX
+    lock = Lock.beside(path)
+    asking = replace(Job.start("releases", data, Cache.open(), display.say), lock=lock)
+    releases = prepare(asking, path, index, asks_pip=upgrade)
+    selected = read_plan(path, profile, only, data, shard, sample, releases.after)
     if requested:
         selected = Plan(Requests(requested).among(selected.cells), [])
-    lock = Lock.beside(matrix_file or DEFAULT_MATRIX)
-    heading = [*display.summary(selected.cells), *display.few_notes(selected)]
+    heading = [
+        *display.added_releases(releases, upgrade),
+        *display.summary(selected.cells),
+        *display.few_notes(selected),
+    ]
     job = start_job("\n".join(heading), data, offline)
     cells = selected.cells if requested else overlap.by_downloads(selected.cells)
-    return replace(job, lock=lock), cells
+    return replace(job, lock=lock), cells, releases

@@ -6,18 +6,22 @@ import json
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 
 from rich.console import Console
 from rich.table import Table
 
-from ..cell import AXES, PlannedCell
+from ..cell import AUTO, AXES, PlannedCell
 from ..ds_prebuilt_ops.spec.names import numbers
+from ..ds_prebuilt_ops.spec.urls import printable_text
 from ..index.faults import Faulty
+from ..index.outcomes import BuildOutcome
 from ..index.outdated import Update
 from ..matrix import Plan, estimate
 from ..schedule.fanout import Batch
+from ..schedule.gaps import Gaps
+from ..schedule.upgrade import Upgrade
 from ..verified import Verified
 from . import bar
 
@@ -89,6 +93,10 @@ def _values(cell: PlannedCell, axis: str) -> Sequence[str]:
     return (cell.releases if axis == "deepspeed" else ()) or [cell.axes[axis]]
 
 
+def _revision(cell: PlannedCell) -> int | str:
+    return "auto" if cell.revision == AUTO else cell.revision
+
+
 def _count(cells: Sequence[PlannedCell]) -> str:
     return "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
 
@@ -116,7 +124,7 @@ def print_plan(plan: Plan, in_full: bool = True) -> None:
             *(" ".join(_values(cell, axis)) for axis in AXES),
             " ".join(cell.gpu_arch) or "-",
             " ".join(cell.ops),
-            str(cell.revision),
+            str(_revision(cell)),
         ]
         for cell in plan.cells
     ]
@@ -169,7 +177,71 @@ def yanked(cells: Sequence[PlannedCell]) -> list[str]:
         return []
     lines = [f"yanked: {cell}" for cell in cells[:_MOST_ROWS]]
     lines += [f"and {len(cells) - _MOST_ROWS} more"] if cells[_MOST_ROWS:] else []
-    return [*lines, "  fix: to build a wheel in its place, raise `revision` in the matrix"]
+    fixes = {
+        False: "to build a wheel in its place, raise `revision` in the matrix",
+        True: "`revision: auto` builds a wheel in its place once its inputs or opfactory change",
+    }
+    kinds = sorted({cell.revision == AUTO for cell in cells})
+    return [*lines, *(f"  fix: {fixes[is_auto]}" for is_auto in kinds)]
+
+
+def added_releases(upgrade: Upgrade, was_asked_for: bool) -> list[str]:
+    if was_asked_for and not upgrade.after:
+        return ['--upgrade found no range in the matrix. Write one like `deepspeed: ">=0.20"`.']
+    where = "new" if was_asked_for else "on the index, though not in the lock file"
+    return [
+        f"{where}: {project} {', '.join(sorted(releases, key=numbers))}"
+        for project, releases in upgrade.added.items()
+        if releases
+    ]
+
+
+def gaps(found: Mapping[PlannedCell, Gaps]) -> list[str]:
+    """A few lines, however many cells have the same gap."""
+    lines = []
+    for own in found.values():
+        for release, causes in own.failed.items():
+            for op, cause in causes.items():
+                first, *rest = cause.splitlines() or [""]
+                lines.append(f"failed op: {op} of DeepSpeed {release}, in {own.wheel}: {first}")
+                lines += [f"    {line}" for line in rest]
+    if lines:
+        lines.append(
+            "  fix: the other ops are published. Upgrade opfactory, which may mend it, or give "
+            "that op an exact wheel"
+        )
+    unknown: dict[str, set[str]] = {}
+    for own in found.values():
+        for release, names in own.unknown.items():
+            for name in names:
+                unknown.setdefault(name, set()).add(release)
+    for name, releases in unknown.items():
+        shown = ", ".join(sorted(releases, key=numbers))
+        lines.append(f"unknown op: {name} of DeepSpeed {shown} is in no set, so it was not built")
+    for own in found.values():
+        if own.withheld:
+            lines.append(
+                f"withheld: DeepSpeed {', '.join(own.withheld)}, whose ops come out as yanked "
+                f"ones; the newest wheel is {own.wheel}"
+            )
+    if gained := [own.gained for own in found.values() if own.gained]:
+        lines.append(
+            f"note: since {len(gained)} of these wheels were published, their sets have gained "
+            f"{', '.join(sorted(set().union(*gained)))}. To add those, raise `revision`."
+        )
+    # A compiler's message, and a builder's name, are text from DeepSpeed's sources.
+    return [*map(printable_text, lines), *yanked([one for one in found if found[one].is_yanked])]
+
+
+def outcomes_json(
+    ended: Mapping[PlannedCell, BuildOutcome], found: Mapping[PlannedCell, Gaps]
+) -> str:
+    rows = []
+    for cell, outcome in ended.items():
+        own = found.get(cell, Gaps(""))
+        more = {"failed_ops": own.failed, "unknown_ops": own.unknown, "withheld": own.withheld}
+        rows.append(asdict(outcome) | more)
+    return json.dumps(rows, indent=2)
 
 
 def print_verified(verified: Iterable[Verified]) -> None:
@@ -198,5 +270,5 @@ def _cell_json(cell: PlannedCell) -> dict[str, object]:
         "gpu_arch": cell.gpu_arch,
         "ops": cell.ops,
         "omitted": dict(cell.omitted),
-        "revision": cell.revision,
+        "revision": _revision(cell),
     }

@@ -13,6 +13,7 @@ import typer
 
 from .. import matrix, recipes
 from ..cache import Cache
+from ..cache.lockfile import RangeReleases
 from ..index import backlog, existing_index, faults, open_static, printable
 from ..index.outdated import find
 from ..index.pages import PACKAGES
@@ -134,8 +135,9 @@ def read_plan(
     data: Recipes,
     shard: str | None,
     sample: bool = False,
+    locked: RangeReleases | None = None,
 ) -> matrix.Plan:
-    whole = matrix.expand(matrix.read(path or DEFAULT_MATRIX, profile, data), data)
+    whole = matrix.expand(matrix.read(path or DEFAULT_MATRIX, profile, data, locked), data)
     selected = matrix.select(whole, only or [], data)
     if sample:
         selected = replace(selected, cells=matrix.sample(selected.cells))

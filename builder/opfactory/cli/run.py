@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import typer
@@ -13,9 +12,10 @@ import typer
 from .. import schedule
 from ..cell import PlannedCell
 from ..ds_prebuilt_ops.spec.names import LOADER
-from ..index import backlog, faults, open_static
+from ..index import faults, open_static
 from ..index.outcomes import BuildOutcome
 from ..job import Job
+from ..schedule.gaps import gaps_of
 from . import bar, display, failures
 
 
@@ -43,19 +43,26 @@ def build_cells(
     backend: str,
     as_json: bool,
     scheduler: str | None = None,
-) -> None:
+) -> dict[PlannedCell, BuildOutcome]:
     with bar.showing(len(cells)):
-        ended = schedule.build(job, cells, out, backend, scheduler, _Terminal(as_json))
+        return schedule.build(job, cells, out, backend, scheduler, _Terminal(as_json))
+
+
+def report(job: Job, ended: dict[PlannedCell, BuildOutcome], out: Path, as_json: bool) -> None:
+    """Exit 1 if a cell failed, or if a wheel that this run built lacks something.
+
+    A later run names that again but exits 0, so that a daily job fails only over news.
+    """
+    index = open_static(str(out), to_write=False)
     kept = {outcome.wheel for outcome in ended.values() if outcome.outcome == "up to date"}
-    if kept:
-        found = faults.in_index(open_static(str(out), to_write=False), job.recipes)
-        lines = display.faulty([one for one in found if one.wheel in kept])
-        for line in [*lines, *display.yanked(backlog.yanked(cells, str(out), job.recipes))]:
-            display.say(line)
+    found = faults.in_index(index, job.recipes) if kept else []
+    gaps = gaps_of(ended, index)
+    for line in [*display.faulty([one for one in found if one.wheel in kept]), *display.gaps(gaps)]:
+        display.say(line)
 
     failed = [cell for cell, outcome in ended.items() if outcome.outcome == "failed"]
     if as_json:
-        print(json.dumps([asdict(outcome) for outcome in ended.values()], indent=2), flush=True)
+        print(display.outcomes_json(ended, gaps), flush=True)
     elif len(failed) < len(ended):
         url = shlex.quote((out.resolve() / "simple").as_uri())
         print("\nInstall it beside torch and DeepSpeed with:")
@@ -64,4 +71,5 @@ def build_cells(
         display.say(f"{len(failed)} of {len(ended)} cells failed. Running again builds only those.")
         for cell in failed:
             display.say(f"  {cell}")
+    if failed or any(ended[cell].outcome == "built" and gaps[cell].is_failure for cell in gaps):
         raise typer.Exit(1)

@@ -17,6 +17,7 @@ def between(built: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     """Say how a wheel's inputs differ from those that a build would have now."""
     # A newer factory outdates no wheel. recipes/faults.yaml names those that should be replaced.
     built = {"plain": False, **built, "factory": wanted.get("factory")}
+    built.pop("sets", None)  # Its ops count, and not the words that named them.
     return [
         f"{key}: was {_show(built[key])}, is now {_show(value)}"
         for key, value in wanted.items()
@@ -33,7 +34,7 @@ def refuse_changes(record: Record, inputs: dict[str, Any], cell: PlannedCell) ->
         fix = (
             f"Add --revision {following}."
             if by_flag
-            else f"Set `revision: {following}` in the matrix."
+            else f"Set `revision: {following}` in the matrix. `revision: auto` does that by itself."
         )
         raise FactoryError(
             f"revision {cell.revision} of this cell is already published, from other inputs:"

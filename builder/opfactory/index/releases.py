@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
@@ -29,7 +31,7 @@ def releases(job: Job, project: str, pythons: Sequence[str] = ()) -> set[Version
     for page in pages:
         job.log.write(f"reading {redact(page)}\n")
         try:
-            found.update(_versions(client.links(page), project, pythons))
+            found.update(_versions([*client.links(page), *_sdists_in(page)], project, pythons))
         except IndexUnreadableError as error:
             # An index in a bucket, such as PyTorch's, answers 403 for a project that it lacks.
             # One that is down is an error, or its newest release would go unreported.
@@ -38,6 +40,15 @@ def releases(job: Job, project: str, pythons: Sequence[str] = ()) -> set[Version
     if not found:
         raise _unreadable(project, f"none is at {redact(', '.join(pages))}")
     return found
+
+
+def _sdists_in(location: str) -> list[Link]:
+    """In a folder with no page, the loader's client lists only wheels."""
+    path = unquote(urlsplit(location).path) if location.startswith("file:") else location
+    folder = Path(os.path.expanduser(path))
+    if "://" in path or any(folder.glob("index.*")):
+        return []
+    return [Link(sdist.name, location, "", None, False) for sdist in folder.glob("*.tar.gz")]
 
 
 def _versions(links: list[Link], project: str, pythons: Sequence[str]) -> Iterator[Version]:
@@ -52,10 +63,12 @@ def _versions(links: list[Link], project: str, pythons: Sequence[str]) -> Iterat
                     for tag in tags
                 )
             else:
-                (name, version), is_usable = parse_sdist_filename(link.filename), True
-            is_final = not (version.is_prerelease or version.is_postrelease)
+                name, version = parse_sdist_filename(link.filename)
+                is_usable = version.local is None  # Or it is a fork.
+            # A cell can name nothing but three numbers: no pre-release or post-release.
+            is_final = version.public == f"{version.major}.{version.minor}.{version.micro}"
             if name == project and is_usable and is_final and link.yanked is None:
-                yield Version(f"{version.major}.{version.minor}.{version.micro}")
+                yield Version(version.public)
 
 
 def _unreadable(project: str, cause: str) -> FactoryError:

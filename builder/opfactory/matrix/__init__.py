@@ -5,7 +5,7 @@ from .exact import check_named_ops, lone_cell, settle
 from .expand import Plan, expand
 from .portable import lone_cell as lone_portable_cell
 from .portable import ops_of as portable_ops_of
-from .reader import Matrix, read
+from .reader import Matrix, read, read_ranges
 from .sample import sample
 from .selection import select, select_rows
 from .template import starter
@@ -20,6 +20,7 @@ __all__ = [
     "lone_portable_cell",
     "portable_ops_of",
     "read",
+    "read_ranges",
     "sample",
     "select",
     "select_rows",

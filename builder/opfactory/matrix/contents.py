@@ -55,6 +55,7 @@ def choose(
         "gpu_arch": gpu_arch,
         "ops": tuple(sorted(wanted - omitted.keys())),
         "named_ops": tuple(sorted(named)),
+        "sets": tuple(sorted(set(settings["ops"]) - named)),
         "omitted": tuple(omitted.items()),
         "revision": settings["revision"],
     }

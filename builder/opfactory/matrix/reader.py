@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..cache.lockfile import Lock, RangeReleases
 from ..cell import AXES, Checkout, GitRevision, Origin, Release, host_arch
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..errors import suggest
 from ..recipes import Recipes, yamlfile
 from ..recipes.yamlfile import Items, Node, Place, Table, Text
-from . import spelling
+from . import ranges, spelling
 from .spelling import Range
 
 SETTINGS = ("gpu_arch", "ops", "revision")
@@ -45,14 +46,12 @@ class Matrix:
     include: list[Rule]
 
 
-def read(path: Path, profile: str | None, recipes: Recipes) -> Matrix:
-    root = yamlfile.read(path)
-    if "format" in root.values and yamlfile.plain(root.values["format"]) != "1":
-        raise root.key_places["format"].error(
-            "this opfactory reads a matrix with `format: 1`. Set that, or upgrade opfactory."
-        )
-    root.allow_only((*_PROFILE_KEYS, "profiles", "format"))
-    reader = _Reader(recipes, path.parent)
+def read(
+    path: Path, profile: str | None, recipes: Recipes, locked: RangeReleases | None = None
+) -> Matrix:
+    """``locked`` takes the place of the releases in the matrix's lock file."""
+    root = _root(path)
+    reader = _Reader(recipes, path.parent, Lock.beside(path).releases if locked is None else locked)
     keys = reader.keys(root)
     # Every profile is read, so that a typo does not wait for the day that it is used.
     profiles = {name.lower(): reader.keys(table) for name, table in _profiles(root).items()}
@@ -88,8 +87,22 @@ def read(path: Path, profile: str | None, recipes: Recipes) -> Matrix:
     )
 
 
+def read_ranges(path: Path, recipes: Recipes, locked: RangeReleases) -> RangeReleases:
+    """Return what each range that can add a cell stands for now, whichever profile has it."""
+    root, reader = _root(path), _Reader(recipes, path.parent, locked)
+    found: RangeReleases = {}
+    for table in (root, *_profiles(root).values()):
+        keys = reader.keys(table, keeps_ranges=True)
+        for axes in (keys, *(rule.axes for rule in keys.get("include", ()))):
+            values = [("deepspeed", value) for value in axes.get("deepspeed", ())]
+            for project, value in (*values, *(("torch", one) for one, _ in axes.get("torch", ()))):
+                if isinstance(value, Range):
+                    found.setdefault(project, {})[value.specifier] = list(value.releases)
+    return found
+
+
 def listed(axis: str, values: list[Any], place: Place) -> list[Any]:
-    """Put the releases that the recipes know in the place of each range."""
+    """Put its releases in the place of each range."""
     found: list[Any] = []
     for value in values:
         version = value[0] if axis == "torch" else value
@@ -98,13 +111,23 @@ def listed(axis: str, values: list[Any], place: Place) -> list[Any]:
         elif not version.releases:
             raise place.error(
                 f"the recipes list no {axis} release in {version.specifier}. Widen the range, or "
-                "name a newer release by its number."
+                "look for newer releases with `opfactory build --matrix --upgrade`."
             )
         elif axis == "torch":
             found += [(release, value[1]) for release in version.releases]
         else:
             found += map(Release, version.releases)
     return list(dict.fromkeys(found))
+
+
+def _root(path: Path) -> Table:
+    root = yamlfile.read(path)
+    if "format" in root.values and yamlfile.plain(root.values["format"]) != "1":
+        raise root.key_places["format"].error(
+            "this opfactory reads a matrix with `format: 1`. Set that, or upgrade opfactory."
+        )
+    root.allow_only((*_PROFILE_KEYS, "profiles", "format"))
+    return root
 
 
 def _profiles(root: Table) -> dict[str, Table]:
@@ -132,8 +155,9 @@ def _entries(node: Node) -> list[Node]:
 
 
 class _Reader:
-    def __init__(self, recipes: Recipes, folder: Path) -> None:
+    def __init__(self, recipes: Recipes, folder: Path, locked: RangeReleases) -> None:
         self._recipes = recipes
+        self._locked = locked
         self._folder = folder
         self._origins: list[Origin] = []
         self._unknown_ops: list[Text] = []
@@ -181,7 +205,10 @@ class _Reader:
                 )
             return values[0]
         if key == "deepspeed":
-            self._origins += [value for value in values if not isinstance(value, Range)]
+            for value in values:
+                self._origins += (
+                    map(Release, value.releases) if isinstance(value, Range) else [value]
+                )
         return tuple(values) if key in SETTINGS else values
 
     def _entry(self, key: str, node: Node) -> list[Any]:
@@ -199,7 +226,16 @@ class _Reader:
             value = parse(word.text, self._recipes)
         except ValueError as error:
             raise word.place.error(str(error)) from error
-        return Release(value) if key == "deepspeed" and isinstance(value, str) else value
+        if key == "torch":
+            return self._as_locked(key, value[0]), value[1]
+        if key == "deepspeed":
+            return Release(value) if isinstance(value, str) else self._as_locked(key, value)
+        return value
+
+    def _as_locked(self, project: str, value: str | Range) -> str | Range:
+        if isinstance(value, str):
+            return value
+        return replace(value, releases=ranges.releases_in(value, self._locked.get(project, {})))
 
     def _op(self, word: Text) -> str:
         name = spelling.op(word.text, self._recipes)

@@ -43,7 +43,12 @@ def _matrix(data: Recipes) -> dict[str, Any]:
             "auto is all that this torch has.", ["auto", *data.gpu_architectures, *gpus]
         ),
         "ops": _some("Sets, ops or DS_BUILD_* flags.", [*data.op_sets, *data.ops.ops]),
-        "revision": {"description": "Raise it to publish a cell again.", **_TEXT, "minimum": 1},
+        "revision": {
+            "description": "Raise it to publish a cell again. auto does that when it is needed.",
+            **_TEXT,
+            "minimum": 1,
+            "examples": ["auto"],
+        },
     }
     keys: dict[str, Any] = {name: {"$ref": f"#/$defs/{name}"} for name in values}
     rules = {"exclude": _table({axis: keys[axis] for axis in AXES}), "include": _table(keys)}

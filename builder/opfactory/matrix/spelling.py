@@ -10,7 +10,7 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from ..cell import PYPI, host_arch
+from ..cell import AUTO, PYPI, host_arch
 from ..ds_prebuilt_ops.spec import spelling as typed
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.names import ANY, MACHINE_NAMES, numbers
@@ -30,7 +30,7 @@ class Range:
 
     specifier: str
     releases: tuple[str, ...]
-    """Those in it that the recipes list."""
+    """Those in it that the recipes list, or in their place the lock file."""
 
     def __contains__(self, version: str) -> bool:
         return version[:1].isdigit() and matches(version, self.specifier)
@@ -157,8 +157,10 @@ def unknown_op(text: str, recipes: Recipes) -> str:
 
 
 def revision(text: str, recipes: Recipes) -> int:
+    if text.lower() == "auto":
+        return AUTO
     if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
-        raise ValueError(f"{text!r} is not a revision. Use a whole number from 1 up.")
+        raise ValueError(f"{text!r} is not a revision. Use a whole number from 1 up, or auto.")
     return int(text)
 
 

@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Protocol
 
 from .. import backends, pipeline, published
-from ..cell import Checkout, PlannedCell
+from ..cell import AUTO, Checkout, PlannedCell
 from ..index import StaticIndex, last_selector, outcomes
 from ..index.outcomes import BuildOutcome
 from ..index.store import FolderStore
 from ..job import Job
 from ..pipeline import Published
+from ..published.history import revision_in
 from . import cluster, overlap
 
 
@@ -42,9 +43,8 @@ def build(
     watcher: Watcher,
 ) -> dict[PlannedCell, BuildOutcome]:
     run = _Run(job, StaticIndex(FolderStore.open(out)), backend, watcher, {})
-    for cell, filename in published.wheels_of(job, cells, run.index).items():
-        run.ended[cell] = BuildOutcome(cell.name, cell.axes, cell.revision, "up to date", filename)
-        watcher.end(run.ended[cell])
+    for cell, standing in published.wheels_of(job, cells, run.index).items():
+        run.keep_up_to_date(cell, standing.blueprint.cell.revision, standing.blueprint.filename)
     left = [cell for cell in cells if cell not in run.ended]
     # A worker cannot see a checkout, which is on this machine's disk.
     local = [cell for cell in left if not scheduler or isinstance(cell.deepspeed, Checkout)]
@@ -77,6 +77,14 @@ class _Run:
     watcher: Watcher
     ended: dict[PlannedCell, BuildOutcome]
 
+    def keep_up_to_date(self, cell: PlannedCell, revision: int, wheel: str) -> None:
+        outcome = BuildOutcome(cell.name, cell.axes, revision, "up to date", wheel)
+        last = outcomes.of(self.index.store, cell.name) if cell.revision == AUTO else None
+        if last and last.outcome == "failed":  # That revision is no longer wanted.
+            outcomes.keep(self.index.store, outcome)
+        self.ended[cell] = outcome
+        self.watcher.end(outcome)
+
     def here(self, cells: Sequence[PlannedCell]) -> None:
         backend = choose_backend(self.job, self.backend)
         at_once = overlap.cells_at_once(len(cells))
@@ -108,11 +116,15 @@ class _Run:
             result = work()
         except Exception as error:
             message, log = self.watcher.fail(job, str(cell), error)
-            outcome = replace(outcome, error=message, log=str(log))
+            revision = published.failed_revision(job, cell, self.index)
+            outcome = replace(outcome, revision=revision, error=message, log=str(log))
         else:
             job.progress("done" if result.is_new else "already published")
             outcome = replace(
-                outcome, outcome="built" if result.is_new else "up to date", wheel=result.filename
+                outcome,
+                revision=revision_in(result.filename) or cell.revision,
+                outcome="built" if result.is_new else "up to date",
+                wheel=result.filename,
             )
         seconds = round(time.monotonic() - started, 1)
         return replace(outcome, ended=datetime.now(timezone.utc).isoformat(), seconds=seconds)

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ... import identity, pipeline, published
-from ...cell import PlannedCell, host_arch
+from ...blueprint import resolve
+from ...cell import AUTO, Forecast, PlannedCell, host_arch
 from ...ds_prebuilt_ops.spec.urls import redact
 from ...errors import FactoryError, InputError
 from ...index import StaticIndex
+from ...index.record import Record
 from ...job import Job
 from ...pipeline import Published
 from ...provision import pinned
+from ...published import Standing
 from ...verify import OpenWheel
 from .worker import BuildOrder, Delivery, fulfil
 
@@ -59,12 +62,18 @@ class Cluster:
         machines = self.client.run(host_arch, on_error="ignore")
         say(f"scheduler: {len(machines)} workers now; cells wait until one is free")
         cells: dict[Any, PlannedCell] = {}
+        # Of the cells with `revision: auto`. A worker sees no index, so it is given a number.
+        standings: dict[PlannedCell, Standing] = {}
         pending = distributed.as_completed(loop=self.client.loop)
 
         def submit(cell: PlannedCell, only_its_own: bool = False) -> None:
+            job, ordered = jobs[cell], cell
+            if cell in standings:
+                blueprint = standings[cell].blueprint
+                job, ordered = replace(job, recipes=blueprint.recipes), blueprint.cell
             future = self.client.submit(
                 fulfil,
-                self._order(jobs[cell], cell),
+                self._order(job, ordered),
                 key=f"cell-{uuid.uuid4().hex}",
                 priority=-len(cells),
                 workers=[name for name, arch in machines.items() if arch == cell.arch] or None,
@@ -73,11 +82,18 @@ class Cluster:
             cells[future.key] = cell
             pending.add(future)
 
+        history = published.History(index)
         for cell, job in jobs.items():
             try:
-                published.refuse_changes(job, cell, index)
+                if cell.revision == AUTO:
+                    standings[cell] = published.standing(job, cell, resolve(job, cell), history)
+                elif not isinstance(cell, Forecast):  # Its torch is left to a worker to download.
+                    published.standing(job, cell, resolve(job, cell), history)
             except FactoryError as error:
                 yield cell, partial(_fail, str(error))
+                continue
+            if cell in standings and standings[cell].is_done:
+                yield cell, partial(pipeline.offer, job, standings[cell], index)
             else:
                 submit(cell)
         for future in pending:
@@ -95,10 +111,21 @@ class Cluster:
                 if cell.arch in machines.values():
                     submit(cell, only_its_own=True)
                     continue
-            if _accept_pins(jobs[cell], delivery):
-                yield cell, partial(_publish, jobs[cell], delivery, index)
-            else:  # Another worker has pinned other packages meanwhile.
+            job = jobs[cell]
+            if not _accept_pins(job, delivery):  # Another worker has pinned others meanwhile.
                 submit(cell)
+                continue
+            job.log.write(delivery.log)
+            if cell in standings and delivery.wheel:
+                try:
+                    standings[cell] = _hand_in(job, delivery, index, standings[cell])
+                except (FactoryError, OSError) as error:
+                    yield cell, partial(_fail, str(error))
+                    continue
+                if not standings[cell].is_done:
+                    submit(cell)
+                    continue
+            yield cell, partial(_publish, job, delivery, index, standings.get(cell))
 
     def _order(self, job: Job, cell: PlannedCell) -> BuildOrder:
         folder = job.recipes.native
@@ -119,13 +146,23 @@ def _accept_pins(job: Job, delivery: Delivery) -> bool:
     return True
 
 
-def _publish(job: Job, delivery: Delivery, index: StaticIndex) -> Published:
-    job.log.write(delivery.log)
+def _hand_in(job: Job, delivery: Delivery, index: StaticIndex, standing: Standing) -> Standing:
+    record = Record.loads(delivery.files[f"{delivery.wheel}.json"])
+    if record is None or not record.verified:
+        raise FactoryError("a worker sent back a wheel that it has not verified.")
+    return published.submit(job, index, standing, delivery.files[delivery.wheel], record.verified)
+
+
+def _publish(
+    job: Job, delivery: Delivery, index: StaticIndex, standing: Standing | None
+) -> Published:
     if not delivery.wheel:
         raise FactoryError(delivery.error)
     with job.cache.scratch() as scratch:
         for name, data in delivery.files.items():
             (scratch / Path(name).name).write_bytes(data)
+        if standing:
+            return pipeline.offer(job, standing, index, scratch)
         return pipeline.publish_wheel(job, OpenWheel.read(scratch / delivery.wheel), index)
 
 
