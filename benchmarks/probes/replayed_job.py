@@ -7,8 +7,8 @@ with socket.create_server(("127.0.0.1", 0)) as free:
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free.getsockname()[1]))
 os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", GLOO_SOCKET_IFNAME="lo")
 
-import deepspeed  # noqa: E402
-import torch  # noqa: E402
+import deepspeed
+import torch
 
 config = {
     "train_micro_batch_size_per_gpu": 8,
@@ -26,4 +26,4 @@ for _ in range(3):
 if not losses[-1] < losses[0]:
     raise SystemExit(f"the loss did not fall: {losses}")
 print("OP", engine.basic_optimizer.ds_opt_adam.__file__, flush=True)
-torch.distributed.destroy_process_group()
+os._exit(0)  # gloo's threads can abort a Python that shuts down while they hold a tensor.

@@ -58,7 +58,7 @@ class Team:
         variables: Mapping[str, str],
         **keys: str,
     ) -> Team:
-        """Take the matrix of `opfactory init`, with these keys, and recipes that end at ``first``."""
+        """Take `opfactory init`'s matrix with these keys, and recipes that end at ``first``."""
         _write_recipes(job, folder / "recipes", first)
         own = {"OPFACTORY_RECIPES": str(folder / "recipes"), "PYTHONPATH": str(_BUILDER)}
         team = cls(job, folder, upstream, {**os.environ, **_only(upstream), **own, **variables})
@@ -70,7 +70,8 @@ class Team:
 
         recipe = job.recipes.portable
         python = toolchain.python(job, recipe.python)
-        job.log.run("making the user's environment", [python, "-m", "venv", folder / "user"])
+        command = [str(python), "-m", "venv", str(folder / "user")]
+        job.log.run("making the user's environment", command, env=bare_environment(folder))
         site = torch.install(job, python, recipe.torch, "cpu", host_arch())
         (team._site / "torch.pth").write_text(f"import site; site.addsitedir({str(site)!a})")
         return team

@@ -1,4 +1,4 @@
-"""A package index on loopback that shows pip's own index as it was before some DeepSpeed release."""
+"""An index on loopback that shows pip's own as it was at some release of DeepSpeed."""
 
 from __future__ import annotations
 
