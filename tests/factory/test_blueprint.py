@@ -38,7 +38,8 @@ def test_a_set_that_was_published_without_the_old_evoformer_is_not_built_again(j
     now, held = resolve(job, cell), [op for op in cell.ops if op != "evoformer_attn"]
     assert inputs_given(job, now, {"ops": cell.ops}) == now.inputs
     assert inputs_given(job, now, {"ops": held})["ops"] == held != now.inputs["ops"]
-    assert inputs_given(job, now, {"ops": held, "factory": "0.2.0"}) == now.inputs
+    assert inputs_given(job, now, {"ops": held, "sets": ["all"]})["ops"] == held
+    assert inputs_given(job, now, {"ops": held, "sets": ["training"]}) == now.inputs
     named = resolve(job, replace(cell, named_ops=("evoformer_attn",)))
     assert inputs_given(job, named, {"ops": held}) == named.inputs
 

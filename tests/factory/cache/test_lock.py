@@ -126,7 +126,7 @@ def test_two_builds_keep_each_others_groups(new_job):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ('{"format": 2}', "Upgrade opfactory"),
+        ('{"format": 3}', "Upgrade opfactory"),
         ('{"format": 1, "gro', "not a valid lock file"),
         ('{"format": 1, "groups": {"a": [{"name": "a"}]}}', "incomplete entry"),
     ],
