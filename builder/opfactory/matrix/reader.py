@@ -110,8 +110,8 @@ def listed(axis: str, values: list[Any], place: Place) -> list[Any]:
             found.append(value)
         elif not version.releases:
             raise place.error(
-                f"the recipes list no {axis} release in {version.specifier}. Widen the range, or "
-                "look for newer releases with `opfactory build --matrix --upgrade`."
+                f"no {axis} release in {version.specifier} is known. Widen the range. If such a "
+                "release is on pip's indexes, `opfactory build --matrix --upgrade` finds it."
             )
         elif axis == "torch":
             found += [(release, value[1]) for release in version.releases]
@@ -201,7 +201,7 @@ class _Reader:
         if key == "revision":
             if len(values) > 1:
                 raise place.error(
-                    "`revision` is one number. Use `include` to give cells their own."
+                    "`revision` is one number, or auto. Use `include` to give cells their own."
                 )
             return values[0]
         if key == "deepspeed":

@@ -12,6 +12,7 @@ from ..cache import digest
 from ..ds_prebuilt_ops.spec.filenames import wheel_name
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.manifest import Manifest
+from ..ds_prebuilt_ops.spec.names import PORTABLE_PACKAGE
 from ..index import StaticIndex
 from ..index.record import Record
 
@@ -31,6 +32,17 @@ class History:
         """Return a cell's wheels by revision, from the oldest."""
         names = sorted(self._names.get(wheel_name(target, 0), {}).items())
         return {number: record for number, name in names if (record := self.index.record(name))}
+
+    def portable_releases(self) -> set[str]:
+        """Return those of each machine type's newest portable wheel that is not yanked."""
+        found: set[str] = set()
+        for cell, names in self._names.items():
+            for number in sorted(names, reverse=True) if cell.startswith(PORTABLE_PACKAGE) else ():
+                record = self.index.record(names[number])
+                if record and record.binary and record.yanked is None:
+                    found.update(record.binary.releases)
+                    break
+        return found
 
     def ops_in(self, record: Record, target: Target) -> OpsByRelease:
         return ops_of(manifest_in(self.index.read(record.filename), target))

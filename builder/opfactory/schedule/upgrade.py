@@ -11,11 +11,13 @@ from ..cache.lockfile import Lock, RangeReleases
 from ..cell import PlannedCell
 from ..ds_prebuilt_ops.spec.names import numbers
 from ..errors import FactoryError
-from ..index import backlog
+from ..index import StaticIndex
 from ..index.pages import PACKAGES
 from ..index.releases import releases
+from ..index.store import FolderStore
 from ..job import Job
 from ..matrix.ranges import by_project, filled
+from ..published import History
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Upgrade:
 
 
 def prepare(job: Job, path: Path, index: Path | None, asks_pip: bool) -> Upgrade:
-    """It writes nothing. No release leaves the lock file or the index, as jobs may be using it.
+    """No release in a range leaves the lock file or the index, as jobs may be using it.
 
     An index is ahead of the lock file if a run was killed in between, or had another copy of it.
     """
@@ -60,7 +62,7 @@ def prepare(job: Job, path: Path, index: Path | None, asks_pip: bool) -> Upgrade
     for project in before if asks_pip else ():
         found[project] |= _offered(job, project)
     if "deepspeed" in before and index and (index / PACKAGES).is_dir():
-        found["deepspeed"].update(*backlog.portable_releases(str(index)).values())
+        found["deepspeed"] |= History(StaticIndex(FolderStore.open(index))).portable_releases()
     return Upgrade(before, filled(before, found))
 
 

@@ -117,8 +117,8 @@ def site(tmp_path, monkeypatch, capsys, recipes, pypi):
         with pytest.raises(SystemExit) as ending:
             cli.main()
         stdout, stderr = capsys.readouterr()
-        assert ending.value.code == status, stdout + stderr
-        return SimpleNamespace(stdout=stdout, stderr=stderr)
+        assert status in (None, ending.value.code), stdout + stderr
+        return SimpleNamespace(stdout=stdout, stderr=stderr, status=ending.value.code)
 
     def matrix(kind="portable", name="matrix.yaml", **keys):
         stack = {"portable": ("any", "any"), "exact": ("3.12", "2.13.0")}[kind]

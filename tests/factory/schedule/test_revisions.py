@@ -250,3 +250,25 @@ def test_an_op_that_has_become_portable_outdates_no_released_wheel(site, name, m
     if name == "inference":
         site.matrix(ops=[name, "training"], cuda="12.8", revision=1)
         site.build(status=1)
+
+
+def test_a_cluster_is_given_each_number_and_yields_one_that_was_taken(site):
+    from distributed import LocalCluster
+
+    site.matrix(name="other.yaml", ops="cpu_adagrad")
+    options = {"protocol": "inproc", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **options) as cluster:
+        on_it = f"--scheduler={cluster.scheduler_address}"
+        for ops in ("cpu_adam", "cpu_lion"):
+            site.matrix(ops=ops)
+            site.build(on_it)
+            does_nothing(site, on_it)
+        site.compiler.meanwhile.append(lambda: site.run("build", "--matrix=other.yaml"))
+        site.matrix(ops="utils")
+        site.build(on_it)
+        site.yank(1)
+        site.matrix()
+        assert "nothing was published" in site.build(on_it, status=1).stderr
+    ops = [one.binary.ops for one in site.wheels()]
+    assert ops == [["cpu_adam"], ["cpu_lion"], ["cpu_adagrad"], ["utils"]]
+    site.run("status", "--check")

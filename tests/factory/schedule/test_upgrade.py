@@ -1,6 +1,8 @@
 """`--upgrade`, and the releases in the lock file. The recipes know no 0.30."""
 
+import itertools
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -196,3 +198,34 @@ def test_damaged_releases_are_refused(site, releases):
     site.matrix()
     site.lock.write_text(json.dumps({"format": 2, "releases": releases, "groups": {}}))
     assert "not a valid lock file" in site.run("plan", status=2).stderr
+
+
+def test_wherever_an_upgrade_is_cut_off_the_next_runs_work(started, pypi, monkeypatch):
+    """Each file of the index, and the lock file, is written by one rename."""
+    rename, left = Path.replace, 0
+
+    def dying(path, target):
+        nonlocal left
+        if (left := left - 1) < 0:  # So does all that would clean up.
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    pypi.offer("0.30.0")
+    shutil.copytree("dist", "saved")
+    lock = started.lock.read_text()
+    for moment in itertools.count():
+        shutil.rmtree("dist")
+        shutil.copytree("saved", "dist")
+        started.lock.write_text(lock)
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", dying)
+            left = moment
+            if started.build("--upgrade", status=None).status == 0:
+                break
+        assert started.lock.read_text() == lock
+        started.build()
+        started.build("--upgrade")
+        assert started.revisions() == [1, 2], moment
+        assert planned(started) == ["0.20.3,0.20.4,0.30.0"]
+        started.run("status", "--check")
+    assert moment > 5
