@@ -30,3 +30,16 @@ sets:
     - ragged_ops
     - spatial_inference
     - transformer_inference
+  # What a portable wheel cannot have. async_io is here too, as it must come from one build with gds.
+  exact_only:
+    - async_io
+    - custom_collective
+    - cutlass_ops
+    - dc
+    - fused_glu
+    - gds
+    - inference_core_ops
+    - ragged_device_ops
+    - ragged_ops
+    - stochastic_transformer
+    - transformer
