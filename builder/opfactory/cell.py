@@ -29,16 +29,6 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Releases:
-    """Those of a portable cell, from the oldest."""
-
-    versions: tuple[str, ...]
-
-    def __str__(self) -> str:
-        return ",".join(self.versions)
-
-
-@dataclass(frozen=True)
 class Checkout:
     path: Path
 
@@ -66,7 +56,19 @@ class Installed:
         return f"{self.version} as installed"
 
 
-Origin = Release | Checkout | GitRevision | Installed
+Fork = Checkout | GitRevision | Installed
+Origin = Release | Fork
+
+
+@dataclass(frozen=True)
+class Releases:
+    """Those of a portable cell, from the oldest, and its forks."""
+
+    versions: tuple[str, ...]
+    forks: tuple[Fork, ...] = ()
+
+    def __str__(self) -> str:
+        return ",".join(map(str, (*self.versions, *self.forks)))
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,10 @@ class PlannedCell:
         return (self.deepspeed.version,) if isinstance(self.deepspeed, Release) else ()
 
     @property
+    def forks(self) -> tuple[Fork, ...]:
+        return (self.deepspeed,) if isinstance(self.deepspeed, Fork) else ()
+
+    @property
     def name(self) -> str:
         """For the files that are about it."""
         fork = f"fork-{hashlib.sha256(str(self.deepspeed).encode()).hexdigest()[:8]}"
@@ -155,11 +161,15 @@ class PortableCell(PlannedCell):
 
     deepspeed: Releases
     verified_in: Existing | None = field(default=None, compare=False)
-    """An environment that takes the place of the recipes' own."""
+    """A user's environment. It takes the place of the recipes' stacks, and of other Pythons."""
 
     @property
     def releases(self) -> tuple[str, ...]:
         return self.deepspeed.versions
+
+    @property
+    def forks(self) -> tuple[Fork, ...]:
+        return self.deepspeed.forks
 
     @property
     def name(self) -> str:
@@ -169,8 +179,10 @@ class PortableCell(PlannedCell):
         return Target(ANY, ANY, ANY, self.cuda, self.arch, glibc)
 
     def __str__(self) -> str:
-        first, *later = self.releases
-        shown = f"{first} and {len(later)} later" if later[2:] else ", ".join(self.releases)
+        releases = self.releases
+        if releases[3:]:
+            releases = (f"{releases[0]} and {len(releases) - 1} later",)
+        shown = ", ".join(map(str, (*releases, *self.forks)))
         return f"DeepSpeed {shown}, portable, {self.arch}"
 
 

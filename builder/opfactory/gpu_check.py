@@ -15,7 +15,7 @@ from .ds_prebuilt_ops import __version__ as loader_version
 from .ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from .ds_prebuilt_ops.spec.fit import Target
 from .ds_prebuilt_ops.spec.manifest import Manifest
-from .ds_prebuilt_ops.spec.names import numbers
+from .ds_prebuilt_ops.spec.names import ANY, numbers
 from .errors import InputError, suggest
 from .job import Job
 from .provision import deepspeed, pip, stock, toolchain
@@ -30,21 +30,24 @@ def pack(
 ) -> Target:
     """Return what the node needs. Only for a portable wheel are Python and DeepSpeed a choice."""
     target = wheel.manifest.target
-    if wheel.manifest.releases:
-        release = release or max(wheel.manifest.releases, key=numbers)
-        if release not in wheel.manifest.releases:
-            hint = suggest(release, wheel.manifest.releases)
+    if releases := wheel.manifest.published_releases:
+        release = release or max(releases, key=numbers)
+        if release not in releases:
+            hint = suggest(release, releases)
             raise InputError(f"{wheel.path.name} was not built for DeepSpeed {release}. {hint}")
         python = python or "{}.{}".format(*sys.version_info)
         if python not in job.recipes.pythons:
             raise InputError(f"--python {python}: {suggest(python, job.recipes.pythons)}")
+        if not wheel.manifest.serves_python(python):
+            built = " or ".join(wheel.manifest.pythons)
+            raise InputError(f"{wheel.path.name} is not for Python {python}. Add --python {built}.")
         # The node's own NumPy is used, so the torch matters no further.
         target = replace(
             verified_on(job.recipes, target, release), python=python, deepspeed=release
         )
     elif python or release:
         raise InputError("--python and --deepspeed are for a portable wheel. Drop them.")
-    if not target.deepspeed_is_release:
+    if not target.deepspeed_is_release or target.deepspeed == ANY:
         raise InputError(
             f"{wheel.path.name} is for a fork of DeepSpeed, which cannot be fetched by name. "
             "Install both on the node, and run: ds-prebuilt-ops selftest --json"

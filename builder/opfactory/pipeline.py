@@ -126,10 +126,10 @@ def fetch_cell(job: Job, cell: PlannedCell, backend: Backend) -> Stack:
 
 def verify_wheel(job: Job, wheel: OpenWheel) -> list[Verified]:
     """Verify a wheel on the stacks that its manifest names."""
-    if not wheel.manifest.target.is_of_releases:
+    if not wheel.manifest.is_verifiable_by_name:
         raise FactoryError(
-            f"{wheel.path.name} was built for a fork or a private torch, which cannot be "
-            "fetched by name. Install it where those are, and run: ds-prebuilt-ops selftest"
+            f"{wheel.path.name} was built for a fork, a private torch or one environment, which "
+            "cannot be fetched by name. Install it there, and run: ds-prebuilt-ops selftest"
         )
     verification = verification_of(job, wheel.manifest)
     environments = [spec.install(job) for spec in verification.environments]

@@ -16,6 +16,10 @@ from .names import LOADER, BinaryVersion, numbers
 FORMAT = 1
 BASELINE = "baseline"
 """The instruction set that every CPU of the wheel's machine type runs."""
+STABLE_NANOBIND = "3.12"
+"""From this Python on, one of a portable wheel's ``shared`` libraries serves all."""
+FORK_MARK = "+fork."
+"""In a portable wheel, a fork stands among the releases, with this and a hash after its version."""
 
 _T = TypeVar("_T")
 
@@ -105,6 +109,28 @@ class Manifest:
     @property
     def version(self) -> BinaryVersion:
         return version_of(self.target, self.revision)
+
+    @property
+    def published_releases(self) -> list[str]:
+        """Those of ``releases`` that are no forks, and so can be fetched by name."""
+        return [name for name in self.releases if FORK_MARK not in name]
+
+    @property
+    def pythons(self) -> list[str]:
+        """Those that ``shared`` serves. ``opfactory install`` builds only for the one at hand."""
+        tags = (
+            name.split(".")[-2] for name in self.shared
+        )  # cpython-311-x86_64-linux-gnu, or abi3
+        return [STABLE_NANOBIND if tag == "abi3" else f"3.{tag.split('-')[1][1:]}" for tag in tags]
+
+    @property
+    def is_verifiable_by_name(self) -> bool:
+        """Whether it is for releases alone, and for each Python that its kind of wheel serves."""
+        has_fork = len(self.published_releases) < len(self.releases)
+        return self.target.is_of_releases and not has_fork and len(self.shared) != 1
+
+    def serves_python(self, python: str) -> bool:
+        return not self.shared or min(python, STABLE_NANOBIND, key=numbers) in self.pythons
 
     @property
     def files(self) -> list[str]:

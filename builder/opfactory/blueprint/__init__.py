@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from .. import __version__, matrix
-from ..cell import AUTO, ExactCell, Forecast, PlannedCell, PortableCell
+from ..cell import AUTO, ExactCell, Forecast, PlannedCell, PortableCell, Release
 from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..job import Job
 from ..provision import torch
@@ -48,7 +48,7 @@ def resolve(job: Job, cell: PlannedCell) -> Blueprint:
         job = replace(job, recipes=torch.learn(job, cell))
         cell = matrix.settle(cell, job.recipes)
     if isinstance(cell, PortableCell):
-        made = portable.resolve(job.recipes, cell)
+        made = portable.resolve(job, cell)
     else:
         assert isinstance(cell, ExactCell)
         made = exact.resolve(job, cell)
@@ -60,7 +60,7 @@ def verification_of(job: Job, manifest: Manifest) -> Verification:
     """Return that of a wheel which has been built, from releases of DeepSpeed and torch."""
     target = manifest.target
     if target.is_portable:
-        return portable.verification(job.recipes, target, list(manifest.releases))
+        return portable.verification(job.recipes, target, list(map(Release, manifest.releases)))
     return exact.verification(target)
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..cell import ExactCell, Installed, InstalledTorch, Release
+from ..cell import ExactCell, InstalledTorch, Release
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..job import Job
-from ..provision import deepspeed, existing, inputs
+from ..provision import existing, inputs
 from ..provision.deepspeed import Source
 from ..provision.materials import MaterialsSpec, StackSpec
 from . import questions
@@ -20,7 +20,8 @@ def resolve(job: Job, cell: ExactCell) -> Blueprint:
         private = origin.environment.torch
     elif isinstance(origin, InstalledTorch):
         recipes = existing.recipes_for(recipes, origin.environment)
-    source = _source(job, cell)
+    deepspeed = cell.deepspeed
+    source = deepspeed if isinstance(deepspeed, Release) else existing.source_of(job, deepspeed)
     fork = source if isinstance(source, Source) else None
     target = replace(
         cell.target(recipes.toolchain.glibc),
@@ -37,17 +38,10 @@ def resolve(job: Job, cell: ExactCell) -> Blueprint:
     materials = MaterialsSpec(stack, cell.cuda, tools, recipes.toolchain.cuda_headers)
     newest = recipes.fix("", source.version, cell.axes).newest_gpu
     asked = questions.of_ops(recipes, cell, source.version, cell.flavour.accelerators, newest)
-    part = Part(cell, target, described, materials, tuple(asked), "libtorch")
+    part = Part(source.version, cell, target, described, materials, tuple(asked), "libtorch")
     verified = Verification((stack,), may_link_torch=True)
     return Blueprint(cell, recipes, target, described, (part,), verified)
 
 
 def verification(target: Target) -> Verification:
     return Verification((StackSpec(Release(target.deepspeed), target),), may_link_torch=True)
-
-
-def _source(job: Job, cell: ExactCell) -> Release | Source:
-    origin = cell.deepspeed
-    if isinstance(origin, Installed):
-        return existing.own_source(job, origin.environment)
-    return origin if isinstance(origin, Release) else deepspeed.fetch(job, origin)

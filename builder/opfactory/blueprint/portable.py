@@ -7,45 +7,53 @@ from dataclasses import replace
 
 from .. import matrix
 from ..cache import digest
-from ..cell import ExactCell, PortableCell, Release, host_arch
+from ..cell import ExactCell, InstalledTorch, PortableCell, Release, host_arch
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.flavour import CPU
+from ..ds_prebuilt_ops.spec.manifest import STABLE_NANOBIND
 from ..ds_prebuilt_ops.spec.names import numbers
-from ..provision import inputs
+from ..job import Job
+from ..provision import existing, inputs
+from ..provision.deepspeed import Source
 from ..provision.environments import AsInstalled, CondaSpec
 from ..provision.materials import MaterialsSpec, StackSpec
 from ..recipes import Recipes, matches
 from . import questions
 from .values import Blueprint, Part, Question, Verification
 
-_NANOBINDS_PYTHONS = ("3.10", "3.11", "3.12")
-"""Its own code is compiled for each. It has a stable ABI only from the last on."""
+_NANOBINDS_PYTHONS: tuple[str, ...] = ("3.10", "3.11", STABLE_NANOBIND)
+"""Its own code is compiled for each."""
 _NEWEST_TOLD_GPU = "8.0"
 """Every builder can read this one, and gives the same flags for it as for any later GPU."""
 
 
-def resolve(recipes: Recipes, cell: PortableCell) -> Blueprint:
+def resolve(job: Job, cell: PortableCell) -> Blueprint:
+    recipes = job.recipes
     target = cell.target(recipes.toolchain.glibc)
-    parts = tuple(filter(None, (_part(recipes, cell, target, one) for one in cell.releases)))
+    origins: list[Release | Source] = [*map(Release, cell.releases)]
+    origins += (existing.source_of(job, one) for one in cell.forks)
+    parts = tuple(filter(None, (_part(recipes, cell, target, one) for one in origins)))
     specs = {spec: None for part in parts for spec in part.inputs["toolchain"]}
     described = {
         "deepspeed": list(cell.releases),
+        "forks": [one.name for one in origins if isinstance(one, Source)],
         "ops": list(cell.ops),
         "gpu_arch": list(cell.gpu_arch),
         "toolchain": [*specs, recipes.portable.nanobind],
         "torch_headers": recipes.portable.torch,
-        "built_on_torch": built_on(recipes, target).torch,
         "recipes": digest([part.inputs["recipes"] for part in parts])[:12],
     }
-    verified = verification(recipes, target, [str(part.cell.deepspeed) for part in parts])
+    verified = verification(recipes, target, [part.materials.stack.deepspeed for part in parts])
     if cell.verified_in:
-        verified = replace(verified, environments=(AsInstalled(cell.verified_in),))
+        verified = replace(verified, environments=(AsInstalled(cell.verified_in, parts[-1].name),))
     return Blueprint(cell, recipes, target, described, parts, verified)
 
 
-def verification(recipes: Recipes, target: Target, releases: Sequence[str]) -> Verification:
-    newest_first = sorted(releases, key=numbers, reverse=True)
-    stacks = (_stack(one, verified_on(recipes, target, one)) for one in newest_first)
+def verification(
+    recipes: Recipes, target: Target, origins: Sequence[Release | Source]
+) -> Verification:
+    newest_first = sorted(origins, key=lambda one: numbers(one.version), reverse=True)
+    stacks = (_stack(one, verified_on(recipes, target, one.version)) for one in newest_first)
     others = recipes.portable.verified_on if target.arch == host_arch() else []
     return Verification((*stacks, *map(CondaSpec, others)), may_link_torch=False)
 
@@ -64,32 +72,39 @@ def verified_on(recipes: Recipes, target: Target, release: str) -> Target:
     return built_on(recipes, target)
 
 
-def _stack(release: str, target: Target) -> StackSpec:
-    return StackSpec(Release(release), target, takes_any_cpu_build=True)
+def _stack(origin: Release | Source, target: Target) -> StackSpec:
+    return StackSpec(origin, target, is_for_any_torch=True)
 
 
-def _part(recipes: Recipes, whole: PortableCell, target: Target, release: str) -> Part | None:
-    recipe, stack = recipes.portable, built_on(recipes, target)
+def _part(
+    recipes: Recipes, whole: PortableCell, target: Target, origin: Release | Source
+) -> Part | None:
+    recipe, stack, release = recipes.portable, built_on(recipes, target), origin.version
+    fork = origin if isinstance(origin, Source) else None
     offered = matrix.portable_ops_of(release, whole.ops, recipes, whole.flavour.is_cuda)
     ops = tuple(sorted({name for names in offered.values() for name in names}))
     if not ops:
         return None
-    is_known = recipes.knows_release(release)
-    # Every builder must agree, unless it may find the cell's GPUs too old.
+    is_new = not (fork or recipes.knows_release(release))
+    # A known release's builders must all agree, unless they may find the cell's GPUs too old.
     has_new_gpu = not whole.gpu_arch or numbers(whole.gpu_arch[-1]) >= numbers(_NEWEST_TOLD_GPU)
-    named = tuple(op for op in ops if is_known and (has_new_gpu or op in whole.named_ops))
+    expected = ops if has_new_gpu and not fork else whole.named_ops
+    named = tuple(op for op in ops if op in expected and not is_new)
     axes = (Release(release), stack.python, stack.torch, whole.cuda, whole.arch)
     # It is the same in every revision, so that a later one can use it again.
     cell = ExactCell(*axes, whole.gpu_arch, ops, named_ops=named, omitted=(), revision=1)
-    described = inputs.describe(recipes, cell, release, None)
-    described["recipes"] = digest([described["recipes"], offered])
-    described["expects"] = [is_known, named]
+    described = inputs.describe(recipes, cell, release, fork)
+    described["recipes"] = digest([described["recipes"], offered, *([fork.name] if fork else [])])
+    described["expects"] = [is_new, named]
     tools = inputs.toolchain_specs(recipes, cell, release)
     tools["wheels"] = [*tools.get("wheels", []), recipe.nanobind]
-    spec = _stack(release, stack)
-    materials = MaterialsSpec(spec, cell.cuda, tools, recipe.cuda_headers, _NANOBINDS_PYTHONS)
+    spec, pythons = _stack(origin, stack), _NANOBINDS_PYTHONS
+    if own := whole.verified_in:  # A user needs no second torch, and no other Python.
+        spec, pythons = replace(spec, torch_origin=InstalledTorch(own, False)), (own.python,)
+    materials = MaterialsSpec(spec, cell.cuda, tools, recipe.cuda_headers, pythons, recipe.torch)
     asked = tuple(_questions(recipes, cell, release))
-    return Part(cell, target, described, materials, asked, "stand-in", True, not is_known)
+    name = fork.name if fork else release
+    return Part(name, cell, target, described, materials, asked, "stand-in", True, is_new)
 
 
 def _questions(recipes: Recipes, cell: ExactCell, release: str) -> Iterator[Question]:

@@ -33,6 +33,8 @@ class Question:
 class Part:
     """The ops of one DeepSpeed, compiled as one project."""
 
+    name: str
+    """That DeepSpeed's."""
     cell: ExactCell
     """Those ops, and the stack that the builders run on."""
     target: Target
@@ -45,10 +47,6 @@ class Part:
     """Whether a later revision will have this very part, so that the cache should keep it."""
     may_lack_ops: bool = False
     """Whether the cell goes on without an op of it that does not compile, or fails its check."""
-
-    @property
-    def name(self) -> str:
-        return str(self.cell.deepspeed)
 
 
 class EnvironmentSpec(Protocol):

@@ -83,14 +83,18 @@ def summary(cells: Sequence[PlannedCell]) -> list[str]:
         values = sorted(
             {v for cell in cells for v in _values(cell, axis)}, key=lambda v: (numbers(v), v)
         )
-        if len(values) > _MOST_VALUES:
-            values = [*values[:2], f"({len(values) - 4} more)", *values[-2:]]
-        lines.append(f"  {axis:<10} {', '.join(values)}")
+        lines.append(f"  {axis:<10} {', '.join(_abridged(values))}")
     return lines
 
 
 def _values(cell: PlannedCell, axis: str) -> Sequence[str]:
-    return (cell.releases if axis == "deepspeed" else ()) or [cell.axes[axis]]
+    return [*cell.releases, *map(str, cell.forks)] if axis == "deepspeed" else [cell.axes[axis]]
+
+
+def _abridged(values: Sequence[str]) -> Sequence[str]:
+    if len(values) <= _MOST_VALUES:
+        return values
+    return [*values[:2], f"({len(values) - 4} more)", *values[-2:]]
 
 
 def _revision(cell: PlannedCell) -> int | str:
@@ -121,7 +125,7 @@ def print_plan(plan: Plan, in_full: bool = True) -> None:
         return
     rows = [
         [
-            *(" ".join(_values(cell, axis)) for axis in AXES),
+            *(" ".join(_abridged(_values(cell, axis))) for axis in AXES),
             " ".join(cell.gpu_arch) or "-",
             " ".join(cell.ops),
             str(_revision(cell)),

@@ -27,7 +27,7 @@ def check(axes: dict[str, Any], recipes: Recipes) -> None:
             "a portable cell's `cuda` names the toolkit that compiles it, such as "
             f"{recipes.portable.cuda}, or is `cpu`"
         )
-    if not (isinstance(origin, Release) and matches(origin.version, releases)):
+    if isinstance(origin, Release) and not matches(origin.version, releases):
         raise NoCellError(
             f"a portable wheel is built from DeepSpeed's releases {releases}, and not {origin}"
         )
@@ -95,7 +95,11 @@ def ops_of(
 
 def _cell(parts: list[Combination], recipes: Recipes) -> tuple[PortableCell, dict[str, str]]:
     axes, cuda = parts[0].axes, parts[0].axes["cuda"]
-    releases = sorted({part.axes["deepspeed"].version for part in parts}, key=numbers)
+    origins = dict.fromkeys(part.axes["deepspeed"] for part in parts)
+    versions = sorted((one.version for one in origins if isinstance(one, Release)), key=numbers)
+    forks = tuple(one for one in origins if not isinstance(one, Release))
+    # A fork's version is known only once it has been fetched.
+    releases = [*versions, *([recipes.newest_release] if forks else [])]
 
     def fixes(name: str) -> list[Fix]:
         built_on = axes | {"torch": recipes.portable.torch}
@@ -115,7 +119,7 @@ def _cell(parts: list[Combination], recipes: Recipes) -> tuple[PortableCell, dic
 
     auto = _every_gpu(cuda, recipes) if cuda != CPU else []
     chosen = contents.choose(parts[0].settings, cuda, auto, fixes, why_not, recipes)
-    joined: dict[str, Any] = axes | {"deepspeed": Releases(tuple(releases))}
+    joined: dict[str, Any] = axes | {"deepspeed": Releases(tuple(versions), forks)}
     return PortableCell(**joined, **chosen.fields), chosen.refusals
 
 

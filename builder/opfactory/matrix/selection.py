@@ -65,9 +65,7 @@ def _parse(option: str, cells: list[PlannedCell], recipes: Recipes) -> tuple[str
         raise InputError(f"--only {option}: write it as KEY=VALUE, like --only python=3.11.")
     if axis not in AXES:
         raise InputError(f"--only {option}: unknown key {key!r}. {suggest(key, AXES)}")
-    if axis == "deepspeed" and any(
-        text == str(cell.deepspeed) for cell in cells if not cell.releases
-    ):
+    if axis == "deepspeed" and any(text == str(fork) for cell in cells for fork in cell.forks):
         return axis, [text]  # A fork, as `plan` prints it.
     try:
         return axis, [getattr(spelling, axis)(word, recipes) for word in spelling.words(axis, text)]

@@ -12,7 +12,6 @@ from .. import identity, scripts
 from ..blueprint import Part, Question
 from ..cache import digest
 from ..ds_prebuilt_ops.spec import accelerators, builder_flags
-from ..ds_prebuilt_ops.spec.environment import read_torch
 from ..errors import FactoryError, suggest
 from ..job import Job
 from ..recipes import Fix
@@ -65,7 +64,7 @@ class Extraction:
 
 
 def extract(
-    job: Job, part: Part, layout: Layout, runs_setup_py: bool, materials: str
+    job: Job, part: Part, layout: Layout, is_for_any_torch: bool, materials: str
 ) -> Extraction:
     """``materials`` is their identity. The answers for a part that is kept are kept too."""
     cell, stack = part.cell, layout.stack
@@ -76,7 +75,7 @@ def extract(
     for question in (
         one for one in part.questions if stack.source.has_accelerator(one.accelerator)
     ):
-        found, names, refused = _ask(job, question, layout, runs_setup_py, asked_of)
+        found, names, refused = _ask(job, question, layout, is_for_any_torch, asked_of)
         offered |= names
         refusals |= refused
         for extension in found:
@@ -112,11 +111,10 @@ def extract(
 
 
 def _ask(
-    job: Job, question: Question, layout: Layout, runs_setup_py: bool, asked_of: str | None
+    job: Job, question: Question, layout: Layout, is_for_any_torch: bool, asked_of: str | None
 ) -> tuple[list[Extension], set[str], dict[str, str]]:
     """Return the extensions, all ops on offer, and why any member of a set was refused."""
     cell, accelerator, stack = question.cell, question.accelerator, layout.stack
-    lacks_cuda = cell.flavour.is_cuda and read_torch(stack.torch).flavour.is_cpu
     fixes = {name: job.recipes.fix(name, stack.source.version, cell.axes) for name in cell.ops}
     general = job.recipes.fix("", stack.source.version, cell.axes)
     unknown = {"known": list(job.recipes.ops.ops), "flags": general.drop_flags}
@@ -126,8 +124,8 @@ def _ask(
         "overruled": [name for name, fix in fixes.items() if fix.overrule],
         "gpu": question.gpu,
         "builder_flags": builder_flags.__file__,
-        "setup_py": runs_setup_py,
-        "toolkit": lacks_cuda and cell.cuda,
+        "setup_py": not is_for_any_torch,
+        "flavour": is_for_any_torch and cell.cuda,
     }
     variables = layout.environment() | stack.variables
     variables |= {

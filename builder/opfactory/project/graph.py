@@ -84,8 +84,8 @@ class Graph:
 
     def add_library(self, path: str, extension: Extension) -> None:
         """Add one that is no op, and runs on every CPU."""
-        baseline = Variant(BASELINE, self._machine.instruction_sets[BASELINE])
-        self._link(path, extension, BASELINE, self._objects.of_op(extension, baseline))
+        objects = self._objects.of_op(extension, self._objects.baseline)
+        self._link(path, extension, BASELINE, objects)
 
     def _move_code(self, extension: Extension, source: SourceFile, whole: str) -> list[str]:
         """Move an object's device code to a library. Return what to link in the object's place.

@@ -20,6 +20,7 @@ from ..system.process import bare_environment
 SOURCE = "source"
 SITE = "site"
 PYTHON_HEADERS = "toolchain/python-headers"
+TORCH_HEADERS = "toolchain/torch-headers/include"
 TORCH_LIBRARIES = "toolchain/torch-libraries"
 NATIVE = "native"
 OWN = "own"

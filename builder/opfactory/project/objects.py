@@ -25,7 +25,8 @@ class Variant:
 
 
 class Objects:
-    def __init__(self, layout: Layout, keys: Keys) -> None:
+    def __init__(self, layout: Layout, keys: Keys, baseline: Variant) -> None:
+        self.baseline = baseline
         self._layout = layout
         self._keys = keys
         self.weights: dict[str, int] = {}
@@ -49,6 +50,8 @@ class Objects:
 
     def _object(self, source: SourceFile, extension: Extension, variant: Variant) -> str:
         layout, filename = self._layout, PurePosixPath(source.path).name
+        if source.path.startswith(f"{OWN}/"):  # It has no vector code, so one object serves all.
+            variant = self.baseline
         own = [*flags.compile_flags(source, extension, layout, variant.cpu), "-c", source.path]
         command = [layout.compiler(source.path), *own]
         if source.path.endswith(".cu"):

@@ -13,7 +13,7 @@ from ..blueprint import Part
 from ..cache import digest
 from ..ds_prebuilt_ops.spec import wheelfile
 from ..ds_prebuilt_ops.spec.filenames import python_tags
-from ..ds_prebuilt_ops.spec.manifest import Manifest
+from ..ds_prebuilt_ops.spec.manifest import BASELINE, Manifest
 from ..job import Job
 from ..provision.materials import Materials
 from ..recipes import Fix
@@ -24,7 +24,7 @@ from .extraction import Extension, Extraction, extract
 from .flags import from_toolkit, gpu_arch
 from .graph import Graph
 from .layout import NATIVE, OWN, PAYLOAD, Layout
-from .objects import Objects
+from .objects import Objects, Variant
 from .policy import Policy
 
 FRONT_FILES = ("pyproject.toml", "pep517_hooks.py", "wheelfile.py")
@@ -98,7 +98,7 @@ def _extract(
 ) -> tuple[dict[str, Extension], Extraction]:
     """Return the extensions by key, as the part's binding has adapted them."""
     binding = BINDINGS[part.binding]
-    found = extract(job, part, layout, binding.runs_setup_py, materials.identity)
+    found = extract(job, part, layout, binding.is_for_any_torch, materials.identity)
     # nvcc takes the longest, so it should start first.
     ordered = sorted(found.extensions, key=lambda one: (not gpu_arch(one), one.name, one.builder))
     adapted = (binding.adapt(one, layout) for one in ordered)
@@ -125,7 +125,8 @@ def _write(
     own = {key: one for key, one in every.items() if key not in known and key not in failed}
     shared = binding.prepare(layout, materials.python_headers if is_first else {})
 
-    objects = Objects(layout, object_cache.Keys.of_cell(toolchain, cell.torch))
+    baseline = Variant(BASELINE, machine.instruction_sets[BASELINE])
+    objects = Objects(layout, object_cache.Keys.of_cell(toolchain, cell.torch), baseline)
     graph = Graph(layout, machine, objects, target.package)
     for name, library in shared.items():
         graph.add_library(name, library)

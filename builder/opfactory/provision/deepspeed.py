@@ -21,6 +21,7 @@ from ..cache.lockfile import Pin
 from ..cell import Checkout, GitRevision, Origin
 from ..ds_prebuilt_ops.spec import accelerators
 from ..ds_prebuilt_ops.spec.environment import builders_fingerprint, op_source_fingerprint
+from ..ds_prebuilt_ops.spec.manifest import FORK_MARK
 from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import FactoryError
 from ..job import Job
@@ -43,6 +44,13 @@ class Source:
     sha256: str
     """Of the sdist for a release; of the tree for a fork."""
     is_release: bool
+
+    @property
+    def name(self) -> str:
+        """In a portable wheel's manifest. A fork's changes only with its ops."""
+        if self.is_release:
+            return self.version
+        return f"{self.version}{FORK_MARK}{digest([self.fingerprint, self.builders])[:8]}"
 
     @property
     def fingerprint(self) -> str:

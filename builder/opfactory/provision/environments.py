@@ -23,6 +23,8 @@ class PythonEnvironment:
     """torch's package folder. Its dependencies are beside it."""
     source: Source | None
     """That of its DeepSpeed, if it has one."""
+    release: str | None
+    """What a portable wheel's manifest calls that DeepSpeed."""
     paths: list[Path]
     """What ``sys.path`` needs for importing torch and DeepSpeed."""
     libraries: dict[str, Path] = field(default_factory=dict)
@@ -40,7 +42,7 @@ class PythonEnvironment:
 
     def __str__(self) -> str:
         if self.source:
-            return f"DeepSpeed {self.source.version}"
+            return f"DeepSpeed {self.release}"
         return f"Python {self.python_version} and torch {read_torch(self.torch).version}"
 
 
@@ -60,6 +62,7 @@ class CondaSpec:
             python_version=version,
             torch=site / "torch",
             source=None,
+            release=None,
             paths=[site],
             identity=digest(pinned.pins_in(prefix)),
         )
@@ -70,6 +73,8 @@ class AsInstalled:
     """A user's environment, against which nothing is compiled."""
 
     found: Existing
+    release: str | None = None
+    """For a DeepSpeed that is no release."""
 
     def install(self, job: Job) -> PythonEnvironment:
         found, torch, package = self.found, self.found.torch.folder, self.found.deepspeed.folder
@@ -80,6 +85,7 @@ class AsInstalled:
             python_version=found.python,
             torch=torch,
             source=Source(package, public(found.deepspeed.version), "", is_release=False),
+            release=self.release or public(found.deepspeed.version),
             paths=found.paths,
             variables={key: os.environ[key] for key in ("LD_LIBRARY_PATH",) if key in os.environ},
         )

@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 
 from .. import matrix
 from ..cache import digest
-from ..cell import ExactCell, Installed, InstalledTorch, Release, host_arch
+from ..cell import ExactCell, Fork, Installed, InstalledTorch, Release, host_arch
 from ..ds_prebuilt_ops.spec import environment
 from ..ds_prebuilt_ops.spec.environment import INFERENCE_SOURCES
 from ..ds_prebuilt_ops.spec.fit import public
@@ -153,6 +153,7 @@ def stack(job: Job, origin: InstalledTorch, source: Source) -> Stack:
         torch=torch,
         libraries=libraries,
         source=source,
+        release=source.name,
         paths=[*found.paths, deepspeed.setuptools(job, public(found.torch.version))],
         variables=as_installed.variables,
     )
@@ -182,6 +183,12 @@ def _files_of(requirement: Requirement, site: Path, seen: set[str]) -> set[Path]
             if applies and str(needed) not in seen:
                 files |= _files_of(needed, site, seen)
     return files
+
+
+def source_of(job: Job, fork: Fork) -> Source:
+    if isinstance(fork, Installed):
+        return own_source(job, fork.environment)
+    return deepspeed.fetch(job, fork)
 
 
 def own_source(job: Job, found: Existing) -> Source:

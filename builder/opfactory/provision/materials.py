@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..cache import digest
 from ..cell import DownloadedTorch, InstalledTorch, Release, TorchOrigin
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..job import Job
-from . import deepspeed, existing, pinned, stack, toolchain
+from . import deepspeed, existing, pinned, stack, toolchain, torch_headers
 from .deepspeed import Source
 from .stack import Stack
 from .toolchain import Toolchain
@@ -22,15 +22,16 @@ class StackSpec:
     """A fork has been fetched already."""
     target: Target
     torch_origin: TorchOrigin = field(default_factory=DownloadedTorch)
-    takes_any_cpu_build: bool = False
+    is_for_any_torch: bool = False
     """Set where no op is linked against this torch."""
 
     def install(self, job: Job) -> Stack:
         origin = self.deepspeed
         source = origin if isinstance(origin, Source) else deepspeed.fetch(job, origin)
         if isinstance(self.torch_origin, InstalledTorch):
-            return existing.stack(job, self.torch_origin, source)
-        if self.takes_any_cpu_build:
+            found = existing.stack(job, self.torch_origin, source)
+            return replace(found, libraries={}) if self.is_for_any_torch else found
+        if self.is_for_any_torch:
             return stack.install_any_cpu_build(job, source, self.target)
         return stack.install(job, source, self.target)
 
@@ -45,7 +46,7 @@ class Materials:
     @property
     def identity(self) -> str:
         pythons = [pinned.pins_in(folder.parents[1]) for folder in self.python_headers.values()]
-        of_stack = [self.stack.identity, self.stack.source.sha256]
+        of_stack = [self.stack.identity, self.stack.source.sha256, list(self.python_headers)]
         return digest([of_stack, self.toolchain.packages, pythons])
 
 
@@ -57,6 +58,8 @@ class MaterialsSpec:
     cuda_headers: Sequence[str]
     """Each of these packages is installed only if torch does not bring its headers."""
     pythons: Sequence[str] = ()
+    torch_headers: str = ""
+    """The torch whose header-only types are compiled in, whichever the stack has."""
 
     def install(self, job: Job) -> Materials:
         arch, roles = self.stack.target.arch, dict(self.toolchain)
@@ -66,13 +69,14 @@ class MaterialsSpec:
             lacking = (name for name in self.cuda_headers if not installed.has_headers_of(name))
             roles["cuda"] = [*roles["cuda"], *lacking]
         tools = toolchain.install(job, roles, arch)
+        if self.torch_headers:
+            tools.prefixes["torch-headers"] = torch_headers.install(job, self.torch_headers)
         # The verify stage takes cuobjdump from a toolkit without a cell's extra headers.
         toolchain.install(job, toolchain.specs(job.recipes, self.cuda, arch), arch)
-        pythons = {
-            version: installed.python
+        headers = {
+            version: installed.headers
             if version == installed.python_version
-            else toolchain.python(job, version, arch)
+            else toolchain.python_headers(toolchain.python(job, version, arch))
             for version in self.pythons
         }
-        headers = {version: toolchain.python_headers(path) for version, path in pythons.items()}
         return Materials(installed, tools, headers)

@@ -23,12 +23,6 @@ class Stack(PythonEnvironment):
     """Python's."""
 
     @property
-    def torch_headers(self) -> Path:
-        """conda keeps them beside Python's."""
-        own = self.torch / "include"
-        return own if (own / "ATen").exists() else self.headers.parent
-
-    @property
     def cuda_headers(self) -> list[Path]:
         """The header folders of the CUDA libraries that torch depends on."""
         return sorted(self.torch.parent.glob("nvidia/*/include"))
@@ -52,6 +46,7 @@ def install(job: Job, source: Source, target: Target) -> Stack:
         torch=site / "torch",
         libraries=libraries_beside(site / "torch"),
         source=source,
+        release=source.name,
         paths=[site, *stock.install(job, source, python, target)],
         identity=digest([pinned.pins_in(python.parents[1]), pinned.pins_in(site)]),
     )
@@ -78,6 +73,7 @@ def install_any_cpu_build(job: Job, source: Source, target: Target) -> Stack:
         headers=toolchain.python_headers(python),
         torch=site / "torch",
         source=source,
+        release=source.name,
         paths=[site, *stock.install(job, source, python, target)],
         identity=digest(pinned.pins_in(prefix)),
     )

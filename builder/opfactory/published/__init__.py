@@ -37,7 +37,7 @@ def wheels_of(
     found, releases = {}, set()
     offline, history = replace(job, offline=True), History(index)
     for cell in cells:
-        if isinstance(cell.deepspeed, Checkout | GitRevision):
+        if any(isinstance(fork, Checkout | GitRevision) for fork in cell.forks):
             continue  # A fork has to be fetched first.
         # build_cell will report an error, as that cell's failure.
         with contextlib.suppress(FactoryError):

@@ -123,7 +123,7 @@ def _hold_back(job: Job, history: History, before: Standing, wheel: bytes) -> St
     offered, rest = newest_offered(wheels), tuple(one for one in cell.releases if one not in yanked)
     served = _binary(offered).releases if offered else []
     if isinstance(cell, PortableCell) and set(served) < set(rest):
-        narrowed = replace(cell, deepspeed=Releases(rest))
+        narrowed = replace(cell, deepspeed=Releases(rest, cell.forks))
         job.progress(f"leaving out DeepSpeed {', '.join(before.withheld)}, whose ops were yanked")
         return replace(before, blueprint=resolve(job, narrowed))
     _remember(history.index, before, wheels, newest.filename)

@@ -47,8 +47,9 @@ def build(
         run.keep_up_to_date(cell, standing.blueprint.cell.revision, standing.blueprint.filename)
     left = [cell for cell in cells if cell not in run.ended]
     # A worker cannot see a checkout, which is on this machine's disk.
-    local = [cell for cell in left if not scheduler or isinstance(cell.deepspeed, Checkout)]
-    remote = [cell for cell in left if not isinstance(cell.deepspeed, Checkout)]
+    remote = [cell for cell in left if not any(isinstance(one, Checkout) for one in cell.forks)]
+    sent = set(remote) if scheduler else set()
+    local = [cell for cell in left if cell not in sent]
     with last_selector.assured(out) if left[1:] else contextlib.nullcontext(), run.index.long_run():
         if scheduler and remote:
             run.on_cluster(remote, scheduler)

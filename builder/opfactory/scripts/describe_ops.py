@@ -5,8 +5,8 @@ REQUEST is JSON. Its ``ops`` map each op to the patterns of the compiler flags t
 ``unknown``, every op that is not among its ``known`` names is requested too, with its ``flags``.
 The builders of the ops in ``overruled`` are not asked whether they can build, and ``gpu`` is the
 architecture that the machine is to claim. ``builder_flags`` is the path of the loader's module of
-that name. ``toolkit`` is the CUDA version that a CPU torch is to claim. Without ``setup_py``, only
-the builders run.
+that name. ``flavour`` is the CUDA version, or "cpu", that torch is to claim. Without
+``setup_py``, only the builders run.
 """
 
 from __future__ import annotations
@@ -163,8 +163,8 @@ def main(request_json: str, output: str) -> None:
     torch_build.CUDA_HOME = os.environ.get("CUDA_HOME")
     answer_for_the_cpu()
     request = json.loads(request_json)
-    if request["toolkit"]:
-        torch_build.torch.version.cuda = request["toolkit"]
+    if flavour := request["flavour"]:
+        torch_build.torch.version.cuda = None if flavour == "cpu" else flavour
     if request["gpu"]:
         major, minor = map(int, re.findall(r"\d+", request["gpu"]))
         gpu = types.SimpleNamespace(major=major, minor=minor)

@@ -46,7 +46,7 @@ def verify(
 
     def key_of(environment: PythonEnvironment) -> str:
         source = environment.source
-        code = execution.all_that_runs(wheel, source.version if source else None, with_sources=True)
+        code = execution.all_that_runs(wheel, environment.release, with_sources=True)
         return digest([here, code, environment.identity, source and source.sha256])
 
     def run_once(other: PythonEnvironment) -> list[CheckResult]:
@@ -82,9 +82,9 @@ def _problems(
     wheel: OpenWheel, environment: PythonEnvironment, results: list[CheckResult]
 ) -> Iterator[str]:
     yield from failures(results)
-    chosen, source = {result.file for result in results}, environment.source
+    chosen = {result.file for result in results}
     for op in wheel.manifest.ops:
-        if source and source.version in op.releases and not chosen.issuperset(op.files.values()):
+        if environment.release in op.releases and not chosen.issuperset(op.files.values()):
             yield f"the loader does not take {op.builder}"
 
 

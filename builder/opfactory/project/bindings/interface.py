@@ -12,7 +12,9 @@ from ..layout import Layout
 class Binding:
     oldest_loader: str
     """Raise it when a wheel starts to rely on something that a later loader does."""
-    runs_setup_py: bool
+    is_for_any_torch: bool
+    """Then the builders run without setup.py, which insists on nvcc for the CUDA accelerator. The
+    torch at hand claims to be for the CUDA of each question."""
 
     def prepare(self, layout: Layout, python_headers: dict[str, Path]) -> dict[str, Extension]:
         """Write what the ops include. Return the libraries that all of them use, by path."""

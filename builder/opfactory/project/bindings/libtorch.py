@@ -15,7 +15,7 @@ _CHOOSES_BY_GPU = "0.3.0"
 
 class Libtorch(Binding):
     oldest_loader = "0.1.0"
-    runs_setup_py = True
+    is_for_any_torch = False
 
     def describe(self, manifest: Manifest, layout: Layout) -> Manifest:
         """Add what only the downloads tell."""

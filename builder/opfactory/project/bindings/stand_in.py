@@ -6,10 +6,11 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-from ...ds_prebuilt_ops.spec.manifest import Manifest
+from ...ds_prebuilt_ops.spec.manifest import STABLE_NANOBIND, Manifest
 from ...ds_prebuilt_ops.spec.names import PORTABLE_PACKAGE, PORTABLE_PYTHON, numbers
+from ...provision.torch_headers import HEADER_ONLY
 from ..extraction import Extension, SourceFile
-from ..layout import LIBRARIES, OWN, SOURCE, WHEELS, Layout
+from ..layout import LIBRARIES, OWN, SOURCE, TORCH_HEADERS, WHEELS, Layout
 from .interface import Binding
 
 _STAND_IN = f"{OWN}/portable"
@@ -35,23 +36,24 @@ _STOOD_IN_FOR = {
     "streams.h": ("c10/core/StreamGuard.h", "pybind11/functional.h"),
     "torch/headeronly/version.h": ("torch/version.h",),
 }
-_FROM_TORCH = ("ATen/dlpack.h", "torch/headeronly")
 _COMES_WITH_TORCH = ("-lc10", "-ltorch", "-lcudart", "-lcublas", "-lcurand")
+_BY_TORCHS_VERSION = ("-std=", "-D_GLIBCXX_USE_CXX11_ABI", "-DPYBIND11_")
+"""The builders may have run on any torch, whose headers these are for."""
+_STANDARD = "-std=c++20"
 _LINK = (f"-Wl,--version-script={_STAND_IN}/exports.map",)
 
 
 class StandIn(Binding):
     oldest_loader = "0.4.0"
-    runs_setup_py = False
-    """For the CUDA accelerator it insists on nvcc, which only the GPU ops need."""
+    is_for_any_torch = True
 
     def prepare(self, layout: Layout, python_headers: dict[str, Path]) -> dict[str, Extension]:
         """Torch's other headers are on no search path, so code that needs one fails to compile."""
         for ours, names in _STOOD_IN_FOR.items():
             for name in names:
                 layout.write(f"{_HEADERS}/{name}", f"#include <{ours}>\n".encode())
-        for name in _FROM_TORCH:
-            (layout.root / _HEADERS / name).symlink_to(layout.stack.torch_headers / name)
+        for name in HEADER_ONLY:
+            (layout.root / _HEADERS / name).symlink_to(layout.root / TORCH_HEADERS / name)
         return dict(_nanobind(layout, python, python_headers) for python in python_headers)
 
     def adapt(self, extension: Extension, layout: Layout) -> Extension:
@@ -68,9 +70,10 @@ class StandIn(Binding):
 
         def adapted(source: SourceFile) -> SourceFile:
             more = ["-Xfatbin=-compress-all"] if source.path.endswith(".cu") else added
-            return replace(source, flags=(*source.flags, *more))
+            flags = (flag for flag in source.flags if not flag.startswith(_BY_TORCHS_VERSION))
+            return replace(source, flags=(*flags, _STANDARD, *more))
 
-        sources = (*extension.sources, *(SourceFile(path, ("-std=c++20", "-O2")) for path in ours))
+        sources = (*extension.sources, *(SourceFile(path, ("-O2",)) for path in ours))
         return replace(
             extension,
             sources=tuple(map(adapted, sources)),
@@ -83,7 +86,7 @@ class StandIn(Binding):
     def describe(self, manifest: Manifest, layout: Layout) -> Manifest:
         """What is true of one release moves under its name."""
         facts = {key: getattr(manifest, key) for key in ("source_sha256", "builders_fingerprint")}
-        releases = {layout.stack.source.version: facts}
+        releases = {layout.stack.source.name: facts}
         return replace(manifest, releases=releases, source_sha256="", builders_fingerprint=None)
 
     def packages(self, manifest: Manifest) -> set[str]:
@@ -120,8 +123,8 @@ def _nanobind(layout: Layout, python: str, headers: dict[str, Path]) -> tuple[st
     flags = ["-std=c++17", "-Os", "-DNDEBUG", "-fvisibility=hidden", "-fno-strict-aliasing"]
     flags += ["-DNB_BUILD", "-DNB_BACKEND_NAME=backend"]
     tag = f"cpython-{python.replace('.', '')}-{layout.arch}-linux-gnu"
-    if python == max(headers, key=numbers):
-        flags, tag = [*flags, _limited_api(python)], "abi3"
+    if numbers(python) >= numbers(STABLE_NANOBIND):
+        flags, tag = [*flags, _limited_api(STABLE_NANOBIND)], "abi3"
     sources = (f"{_NANOBIND}/src/{name}" for name in ("nb_backend.cpp", "nb_combined.cpp"))
     return f"{PORTABLE_PACKAGE}/backend.{tag}.so", Extension(
         name="nanobind",
