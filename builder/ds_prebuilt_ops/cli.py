@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING
 
 from . import __version__
 from .errors import PrebuiltOpsError
+from .loading import MODES
 from .resolver import described
-from .spec import environment, project
+from .spec import advice, environment, project
 from .spec.names import BINARY, BUILD_COMMAND, LOADER
 from .spec.urls import redact
 
@@ -65,6 +66,7 @@ def parsers() -> dict[str, argparse.ArgumentParser]:
         ),
         ("install", _install, "install or repair the wheel that fits", "-i https://HOST/simple"),
         ("request", _request, "ask the index to build the wheel for this environment", "--wait"),
+        ("mode", _mode, "show what happens to an op that no wheel serves, or set it", "fallback"),
     ):
         epilog = f"example: {LOADER} {name} {example}"
         made[name] = commands.add_parser(
@@ -83,6 +85,13 @@ def parsers() -> dict[str, argparse.ArgumentParser]:
     )
     made["request"].add_argument(
         "--wait", action="store_true", help="install the wheel when it has been built"
+    )
+    made["mode"].add_argument(
+        "mode",
+        nargs="?",
+        type=str.lower,
+        choices=MODES,
+        help="keep it for this environment; DS_PREBUILT_OPS overrides it",
     )
     made["request"].set_defaults(revision=None)
     for name in ("doctor", "resolve", "install", "request"):
@@ -203,10 +212,15 @@ def _install(arguments: argparse.Namespace) -> int:
     from .resolver import installers, repair
 
     here, installer = environment.current(), installers.detect()
-    if here.torch is None or here.deepspeed is None:
-        missing = "torch" if here.torch is None else "DeepSpeed"
+    advice.check_platform(here)
+    if here.torch is None:
         raise PrebuiltOpsError(
-            f"{missing} is not installed, so no wheel can be chosen. Install it first."
+            "torch is not installed, so no wheel can be chosen. Install it first."
+        )
+    if here.deepspeed is None:
+        raise PrebuiltOpsError(
+            "DeepSpeed is not installed, so no wheel can be chosen. To install it and its ops, "
+            f"with no need for nvcc, run: {advice.for_no_deepspeed()}"
         )
     settings = _settings(arguments, installer)
     result = _resolution(settings, here, arguments.revision)
@@ -238,6 +252,21 @@ def _request(arguments: argparse.Namespace) -> int:
     _say(f"{text}\nWaiting for the wheel. The request stays if you stop this.")
     request.wait()
     return _install(arguments)
+
+
+def _mode(arguments: argparse.Namespace) -> int:
+    from .loading import mode, modes
+
+    if arguments.mode:
+        modes.keep(arguments.mode)
+        if arguments.mode != mode():
+            _say(f"warning: {arguments.mode} is kept, but the variable overrides it in this shell.")
+    modes.check()
+    if arguments.json:
+        print(json.dumps({"ok": True, "mode": mode(), "source": modes.source()}))
+    else:
+        print(f"{modes.describe()}: {modes.EFFECTS[mode()]}")
+    return 0
 
 
 def _settings(arguments: argparse.Namespace, installer: Installer) -> Settings:

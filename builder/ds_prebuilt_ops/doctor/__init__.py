@@ -10,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import patches
-from ..loading import mode
+from ..loading import limits, mode, modes
 from ..loading.choice import Choice, Wheels
 from ..resolver import installers
-from ..spec import environment
+from ..spec import advice, environment
 from ..spec.names import BUILD_COMMAND, REPAIR_COMMAND
 from . import (
     activation,
@@ -40,7 +40,10 @@ def _with_a_fix_that_works(finding: Finding) -> Finding:
     """The loader's own command needs an index, in the settings of the environment's installer."""
     if REPAIR_COMMAND not in finding.text + finding.fix or _has_index():
         return finding
-    text, fix = (one.replace(REPAIR_COMMAND, BUILD_COMMAND) for one in (finding.text, finding.fix))
+    text, fix = (
+        one.replace(advice.OR_BUILD, "").replace(REPAIR_COMMAND, BUILD_COMMAND)
+        for one in (finding.text, finding.fix)
+    )
     return replace(finding, text=text, fix=fix)
 
 
@@ -51,15 +54,25 @@ def _has_index() -> bool:
 
 def _findings(settings: config.Config | None) -> Iterator[Finding]:
     here = environment.current()
+    wheels = Wheels.installed_in(here)
+    accelerator = ops.job_accelerator(here)
+    limit = limits.of_every_op(here, accelerator)
+    if limit and not any(accelerator in op.accelerators for op in wheels.ops()):
+        yield Finding("loader", "note", f"{limit} {advice.STEPS_ASIDE}")
+        yield Finding("loader", "note", f"the mode is {modes.describe()}, and makes no difference")
+        if settings is not None:
+            yield from config.findings(settings, wheels, {})
+        return
     yield from activation.findings()
     yield from patches_off.findings()
     yield from activation.surroundings()
     yield from wheel.findings(here)
-    wheels = Wheels.installed_in(here)
     is_usable = bool(wheels.fitting and here.torch and here.deepspeed)
     answers = ops.ask(wheels) if is_usable else {}
     if is_usable:
         yield from ops.findings(wheels, answers)
+    if limit := limits.of_gpu_ops(here):
+        yield Finding("ops", "note", f"{limit} {advice.STEPS_ASIDE}")
     choices = [answer for answer in answers.values() if isinstance(answer, Choice)]
     served = {choice.op.name for choice in choices} if mode() != "off" else set()
     for_triton = wheels.fitting[0] if is_usable and patches.is_on("triton_helper") else None

@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterator
 
 from .. import is_hooked
+from ..errors import UsageError
 from ..loading import mode as current_mode
-from ..loading import startup
+from ..loading import modes, startup
 from ..spec import project
 from ..spec.names import LOADER
 from ..spec.project import repair_command
@@ -15,7 +16,6 @@ from .finding import Finding
 
 
 def findings() -> Iterator[Finding]:
-    mode = current_mode()
     if not is_hooked():
         yield Finding(
             "loader",
@@ -23,17 +23,20 @@ def findings() -> Iterator[Finding]:
             "its start-up hook did not run, so DeepSpeed would compile",
             _repair_of_hook(),
         )
-    elif mode == "strict":
-        yield Finding("loader", "ok", "active; an op that the wheel lacks is an error")
-    elif mode == "fallback":
-        yield Finding(
-            "loader", "note", "DS_PREBUILT_OPS=fallback: ops that the wheel lacks compile"
-        )
     else:
-        effect = "DeepSpeed compiles its ops" if mode == "off" else "no op can be loaded"
-        yield Finding(
-            "loader", "problem", f"DS_PREBUILT_OPS={mode}: {effect}", "unset DS_PREBUILT_OPS"
-        )
+        yield _of_mode()
+
+
+def _of_mode() -> Finding:
+    try:
+        modes.check()
+    except UsageError as error:
+        return Finding("loader", "problem", f"no op can be loaded. {error}", modes.step_to_strict())
+    mode = current_mode()
+    text = f"the mode is {modes.describe()}: {modes.EFFECTS[mode]}"
+    if mode == "off":
+        return Finding("loader", "problem", text, modes.step_to_strict())
+    return Finding("loader", "ok" if mode == "strict" else "note", f"active; {text}")
 
 
 def _repair_of_hook() -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .. import loading, patches
-from ..loading import compilers, mode
+from ..loading import compilers, limits, mode
 from ..loading import triton as helper
 from ..loading.installed import InstalledWheel
 from ..spec import environment
@@ -33,8 +33,9 @@ def locks(served: set[str], here: Environment) -> Iterator[Finding]:
         )
         return
     names = sorted({path.parent.name for path in unserved})
-    # In strict mode DeepSpeed compiles nothing, but another project's extension still does.
-    is_spared = served and mode() == "strict" and all(map(_is_deepspeeds, names))
+    # In strict mode, DeepSpeed compiles only what no wheel can serve. Other projects still do.
+    is_left = any(limits.of(name, here, job_accelerator(here)) for name in names)
+    is_spared = served and mode() == "strict" and not is_left and all(map(_is_deepspeeds, names))
     yield Finding(
         "locks",
         "note" if is_spared else "problem",

@@ -162,6 +162,8 @@ def findings(config: Config, wheels: Wheels, answers: dict[str, Answer]) -> Iter
             yield Finding("config", "problem", f"{text}: DeepSpeed has it only for CUDA", fix)
         elif isinstance(answer, Choice):
             yield Finding("config", "ok", f"{text}: prebuilt")
+        elif limit := wheels.why_left_to_deepspeed(name, accelerator):
+            yield Finding("config", "note", f"{text}: left to DeepSpeed. {limit}")
         elif answer:
             yield Finding("config", "problem", f"{text}: {answer.brief}", answer.fix)
         elif wheels.fitting:

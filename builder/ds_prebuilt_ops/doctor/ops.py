@@ -10,27 +10,46 @@ from collections.abc import Iterator
 from typing import Union
 
 from ..errors import PrebuiltOpsError, RefusedError
-from ..loading import mode, refusals, sources
+from ..loading import mode, refusals, releases, sources
 from ..loading.choice import Choice, Wheels
-from ..spec.environment import Environment
+from ..spec import advice
+from ..spec.environment import Environment, package_folder
 from ..spec.names import BUILD_COMMAND
 from .finding import Finding
 
 Answer = Union[Choice, RefusedError]
-_NO_PROBLEM = ("cpu", "family", "lacking")
+_NO_PROBLEM = ("cpu", "failed", "family", "lacking")
 """Such an op matters only to a job that needs it."""
+_PLUGINS = {
+    "habana_frameworks": "hpu",
+    "torch_mlu": "mlu",
+    "torch_npu": "npu",
+    "torch_sdaa": "sdaa",
+    "torch_supa": "supa",
+    "torch_xmlir": "klxpu",
+}
+"""The packages by which DeepSpeed knows these accelerators, whose torch has no flavour for them."""
 
 
 def job_accelerator(here: Environment) -> str:
     """By torch's flavour, not by this node: an image is checked where there is no GPU."""
-    on_cuda = here.torch is not None and not here.torch.flavour.is_cpu
-    return os.environ.get("DS_ACCELERATOR") or ("cuda" if on_cuda else "cpu")
+    plugged_in = (name for package, name in _PLUGINS.items() if package_folder(package))
+    if named := os.environ.get("DS_ACCELERATOR") or next(plugged_in, None):
+        return named
+    if here.torch is None or here.torch.flavour.is_cpu:
+        return "cpu"
+    return "xpu" if here.torch.flavour.startswith("xpu") else "cuda"
 
 
 def ask(wheels: Wheels) -> dict[str, Answer]:
     """Return what a job would get for each op that a wheel has, by its name."""
     accelerator, answers = job_accelerator(wheels.here), dict[str, Answer]()
     builders = {op.name: op.builder for op in wheels.ops() if accelerator in op.accelerators}
+    failed = {
+        name: ""
+        for wheel in wheels.fitting
+        for name in releases.failed_ops(wheel.manifest, wheels.here.deepspeed)
+    }
     # DeepSpeed logs to stdout.
     with contextlib.redirect_stdout(sys.stderr):
         if builders and all(
@@ -38,7 +57,7 @@ def ask(wheels: Wheels) -> dict[str, Answer]:
             for wheel in wheels.fitting
         ):
             builders |= _real_builders(accelerator, set(builders))
-        for name, builder in builders.items():
+        for name, builder in (failed | builders).items():
             try:
                 answers[name] = wheels.choose(name, builder)
             except RefusedError as error:
@@ -65,7 +84,11 @@ def _real_builders(accelerator: str, names: set[str]) -> dict[str, str]:
 def findings(wheels: Wheels, answers: dict[str, Answer]) -> Iterator[Finding]:
     """One for each kind of answer, so that thirty ops still fit on a screen."""
     groups: dict[tuple[Finding, bool], list[str]] = {}
+    accelerator, left = job_accelerator(wheels.here), list[str]()
     for name, answer in sorted(answers.items()):
+        if isinstance(answer, RefusedError) and wheels.why_left_to_deepspeed(name, accelerator):
+            left.append(name)
+            continue
         for finding in _of(answer):
             groups.setdefault((finding, isinstance(answer, Choice)), []).append(name)
     for (finding, is_served), names in groups.items():
@@ -77,12 +100,26 @@ def findings(wheels: Wheels, answers: dict[str, Answer]) -> Iterator[Finding]:
             else f"{listed} will be {effect}: {finding.text}"
         )
         yield Finding(finding.topic, finding.level, text, finding.fix)
+    torch = wheels.here.torch
+    is_other_vendor = bool(torch and torch.flavour.is_other)
+    if left and not is_other_vendor:  # That has a finding of its own.
+        limit = wheels.why_left_to_deepspeed(left[0], accelerator)
+        yield Finding("ops", "note", f"{', '.join(left)}: {limit} {advice.STEPS_ASIDE}")
     if not answers:
-        yield Finding("sources", "problem", "the wheel has no op for this DeepSpeed", BUILD_COMMAND)
+        yield _of_no_op(wheels)
     has_gpu_ops = any(op.gpu_arch for op in wheels.ops())
-    if job_accelerator(wheels.here) == "cuda" and not has_gpu_ops:
+    could_have = not wheels.why_left_to_deepspeed("fused_adam", accelerator)
+    if accelerator == "cuda" and could_have and not has_gpu_ops:
         text = "no wheel here has a GPU op, so FusedAdam and its kin will be refused"
         yield Finding("ops", "note", text, BUILD_COMMAND)
+
+
+def _of_no_op(wheels: Wheels) -> Finding:
+    manifest, deepspeed = wheels.fitting[-1].manifest, wheels.here.deepspeed
+    if deepspeed and releases.is_other(manifest, deepspeed):
+        refusal = releases.refusal(manifest, deepspeed)
+        return Finding(refusal.topic, "problem", refusal.brief, refusal.fix)
+    return Finding("sources", "problem", "the wheel has no op for this DeepSpeed", BUILD_COMMAND)
 
 
 def _of(answer: Answer) -> Iterator[Finding]:

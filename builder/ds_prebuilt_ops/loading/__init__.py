@@ -1,8 +1,13 @@
 """Finds the installed binary wheel, and loads its ops on this node."""
 
+import functools
 import os
 
+MODE = "DS_PREBUILT_OPS"
 MODES = ("strict", "fallback", "off")
+SITE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+KEPT_MODE = "ds_prebuilt_ops.mode"
+"""The file beside this package in which ``ds-prebuilt-ops mode`` keeps one."""
 PATCHES_OFF = "DS_PREBUILT_OPS_PATCHES_OFF"
 TORCH_COMPILE = "DS_PREBUILT_OPS_TORCH_COMPILE"
 
@@ -18,9 +23,26 @@ def say_once(text: str, *, on_each_rank: bool = False) -> None:
         logging.getLogger("ds_prebuilt_ops").warning("ds-prebuilt-ops: %s", text)
 
 
-def mode() -> str:
-    """Read ``DS_PREBUILT_OPS``, which says what happens to an op that the wheel lacks."""
-    return os.environ.get("DS_PREBUILT_OPS", "").strip().lower() or "strict"
+def mode(site: str = SITE) -> str:
+    """Say what happens to an op that no wheel serves, where the loader is in that folder."""
+    return mode_variable() or kept_mode(site) or "strict"
+
+
+def mode_variable() -> str:
+    return os.environ.get(MODE, "").strip().lower()
+
+
+@functools.cache
+def kept_mode(site: str) -> str:
+    """A job reads it once, so that it does not change its mode halfway."""
+    try:
+        with open(os.path.join(site, KEPT_MODE), "rb") as file:
+            words = file.read().split()
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except OSError:
+        words = []
+    return next((name for name in MODES if f"mode={name}".encode() in words), "unknown")
 
 
 def torch_compile() -> str:

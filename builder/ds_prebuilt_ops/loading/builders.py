@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Callable
 
 from ..spec.environment import DeepSpeed
 from ..spec.manifest import Manifest, Op
 
 _DEFINED_IN = ("op_builder", "ds_prebuilt_ops")
 
+Ask = Callable[[str], list[str]]
+"""Returns the flags of the builder that has this name in a manifest."""
+
 
 def as_asked_for(
-    manifest: Manifest, versions: list[Op], deepspeed: DeepSpeed | None, stock: Any = None
+    manifest: Manifest,
+    versions: list[Op],
+    deepspeed: DeepSpeed | None,
+    stock: Any = None,
+    ask: Ask | None = None,
 ) -> list[Op]:
     """Return the versions of one op that are what its builder asks for, or raise.
 
@@ -28,7 +35,8 @@ def as_asked_for(
     from . import refusals
 
     try:
-        flags = builder_flags.of(stock or named(versions[0].builder))
+        builder = versions[0].builder
+        flags = ask(builder) if ask else builder_flags.of(stock or named(builder))
     except Exception as error:  # A fork's builder may do anything.
         raise refusals.failing_builder(versions[0].name, error) from error
     asked = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from ..spec import faults
 from ..spec.environment import Environment
 from ..spec.manifest import Op
 from ..spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE
-from . import builders, installed, mode, sources
+from . import SITE, builders, installed, mode, sources
 from .installed import InstalledWheel
 
 _CALL_PIN_MEMORY = {"async_io", "gds"}
@@ -38,12 +39,15 @@ class Wheels:
         fitting: Sequence[InstalledWheel],
         here: Environment,
         misfits: Sequence[PrebuiltOpsError] = (),
+        site: str = SITE,
     ) -> None:
         self.fitting = fitting
         """The exact wheel comes first."""
         self.here = here
         self.misfits = misfits
         """Why any other wheel that is installed is of no use."""
+        self._site = site
+        """The folder of that environment's loader, which has its mode."""
         self._sha256 = functools.cache(sources.sha256_of)  # An op's versions have the same paths.
 
     @classmethod
@@ -81,20 +85,38 @@ class Wheels:
             for op in (
                 self.versions_in(wheel) if wheel.manifest.target.is_portable else wheel.manifest.ops
             )
+            if self._suits_torch(op)
         ]
 
     def choose(self, name: str, builder: str, stock: object = None) -> Choice:
         """``stock`` is the builder itself. Without it, DeepSpeed is imported if that is needed."""
         self.require_one()
-        reasons = []
+        reasons = {}
         for wheel in self._best_first(name, builder):
             try:
                 return self._choose_in(wheel, name, builder, stock)
             except RefusedError as reason:
-                reasons.append(reason)
-        from . import refusals
+                reasons[wheel] = reason
+        from . import refusals, releases
 
-        raise refusals.together(reasons, self.misfits)
+        deepspeed = self.here.deepspeed
+        told = [releases.explain(one, at.manifest, name, deepspeed) for at, one in reasons.items()]
+        if name == "gds" and (limit := self._limit(name, "cuda")):
+            told = [refusals.gds_beside_portable(limit)] if self._gds_would_clash() else told
+        raise refusals.together(told, self.misfits)
+
+    def why_left_to_deepspeed(self, name: str, accelerator: str) -> str:
+        """Say why no wheel can ever serve an op that was refused, if DeepSpeed may compile it."""
+        limit = self._limit(name, accelerator)
+        return "" if name == "gds" and limit and self._gds_would_clash() else limit
+
+    def as_asked_for(self, wheel: InstalledWheel, ask: builders.Ask) -> list[Op]:
+        """Narrow ``versions_in`` as ``choose`` does, for builders that are in another Python."""
+        found = []
+        for op in self.versions_in(wheel):
+            with contextlib.suppress(RefusedError):
+                found += builders.as_asked_for(wheel.manifest, [op], self.here.deepspeed, ask=ask)
+        return found
 
     def versions_in(self, wheel: InstalledWheel) -> list[Op]:
         """Return those of a wheel's ops that it may serve to this DeepSpeed, on some node."""
@@ -112,7 +134,7 @@ class Wheels:
             for wheel in self._best_first(op.name, op.builder):
                 versions = self._unchanged(wheel, op.builder)
                 if versions and self._may_serve(wheel, op.name):
-                    shares[self.fitting.index(wheel)] += versions
+                    shares[self.fitting.index(wheel)] += filter(self._suits_torch, versions)
                     break
         return [
             replace(wheel, manifest=replace(wheel.manifest, ops=ops))
@@ -126,8 +148,10 @@ class Wheels:
         versions = builders.as_asked_for(manifest, versions, self.here.deepspeed, stock)
         op = versions[0]
         if op.gpu_arch or op.cpu_jobs_only:
-            from . import device_code
+            from . import device_code, refusals
 
+            if self.here.torch and not self._suits_torch(op):
+                raise refusals.other_vendor(name, self.here.torch.cuda)
             op = device_code.for_this_node(manifest, versions, self.here.torch)
         instruction_set = wheel.best_instruction_set(op)
         if instruction_set is None:
@@ -136,6 +160,27 @@ class Wheels:
             raise refusals.older_cpu(op, wheel.runnable[-1])
         wheel.check(op, instruction_set)
         return Choice(wheel, op, instruction_set)
+
+    def _suits_torch(self, op: Op) -> bool:
+        """Another vendor's GPUs get neither CUDA code, nor an op that lacks its GPU half."""
+        torch = self.here.torch
+        return not ((op.gpu_arch or op.cpu_jobs_only) and torch and torch.flavour.is_other)
+
+    def _limit(self, name: str, accelerator: str) -> str:
+        from . import limits
+
+        return limits.of(name, self.here, accelerator)
+
+    def _gds_would_clash(self) -> bool:
+        """It would pass torch's own tensors to the stand-in's. Only with CUDA does it compile."""
+        if not (self.here.torch and self.here.torch.flavour.is_cuda):
+            return False
+        return any(
+            wheel.manifest.target.is_portable
+            and self._has(wheel, {"pin_memory"})
+            and self._may_serve(wheel, "pin_memory")
+            for wheel in self.fitting
+        )
 
     def _why_not_in(self, wheel: InstalledWheel, name: str, builder: str) -> RefusedError:
         from . import refusals
@@ -194,7 +239,9 @@ class Wheels:
     def _may_serve_family(self, wheel: InstalledWheel) -> bool:
         """DeepSpeed may compile gds against torch's own types, or have done so at its install."""
         folder = self.here.deepspeed and self.here.deepspeed.folder
-        has_own = mode() == "fallback" or bool(folder and any(folder.glob("ops/gds/*.so")))
+        is_other_vendor = self.here.torch and self.here.torch.flavour.is_other  # It gets no gds.
+        is_fallback = mode(self._site) == "fallback" and not is_other_vendor
+        has_own = is_fallback or bool(folder and any(folder.glob("ops/gds/*.so")))
         return not (wheel.manifest.target.is_portable and has_own)
 
     def _has(self, wheel: InstalledWheel, names: set[str]) -> bool:

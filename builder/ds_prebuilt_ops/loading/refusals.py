@@ -12,15 +12,17 @@ from ..errors import OpUnavailableError, PrebuiltOpsError, RefusedError
 from ..spec import advice, environment
 from ..spec.fit import Difference
 from ..spec.manifest import Manifest, Op
-from ..spec.names import BINARY, BUILD_COMMAND, PERSONAL, REPAIR_COMMAND
+from ..spec.names import BUILD_COMMAND, PERSONAL, REPAIR_COMMAND
 from ..spec.project import repair_command
 from .gpu import Gpu
 
+NO_WHEEL = "the loader is installed, but no wheel of ops"
+
 
 def no_wheel() -> OpUnavailableError:
-    return OpUnavailableError(
-        f"No binary wheel ({BINARY}) is installed. Install the one that fits: {repair_command()}"
-    )
+    if limit := advice.platform_limit(environment.current()):
+        return OpUnavailableError(f"{limit} {advice.STEPS_ASIDE}")
+    return OpUnavailableError(f"{NO_WHEEL.capitalize()}. Get one that fits: {advice.for_a_wheel()}")
 
 
 def damaged(error: Exception | str) -> RefusedError:
@@ -38,10 +40,16 @@ def misfit(manifest: Manifest, found: list[Difference]) -> OpUnavailableError:
     elif repair_command() == REPAIR_COMMAND:
         fix += "\n(add --index-url URL unless your installer's settings name the index)"
         fix += f"\nOr, with no index, build it: {BUILD_COMMAND}"
+    if is_only_for_other_deepspeed(manifest, found):
+        fix += f"\n{advice.to_go_back(manifest.target.deepspeed)}"
     listed = "".join(f"\n  - {difference}" for difference in found)
     return OpUnavailableError(
         f"{_name(manifest)} was built for another environment:{listed}\n{fix}"
     )
+
+
+def is_only_for_other_deepspeed(manifest: Manifest, found: list[Difference]) -> bool:
+    return manifest.target.deepspeed_is_release and [one.what for one in found] == ["DeepSpeed"]
 
 
 def lacking(manifest: Manifest, name: str, builder: str) -> RefusedError:
@@ -54,6 +62,22 @@ def lacking(manifest: Manifest, name: str, builder: str) -> RefusedError:
     is_hopeless = name in manifest.omitted and not manifest.target.is_portable
     fix = "" if is_hopeless else advice.for_more(manifest, "ops", name)
     return RefusedError("lacking", f"{_name(manifest)} lacks {name}. {why}", fix)
+
+
+def lacking_for_release(manifest: Manifest, name: str, release: str) -> RefusedError:
+    cause = f"{_name(manifest)} lacks {name} for DeepSpeed {release}."
+    return RefusedError("lacking", cause, advice.for_more(manifest, "ops", name))
+
+
+def failed(manifest: Manifest, name: str, release: str) -> RefusedError:
+    """The matrix has the op already, so only an exact wheel can help."""
+    from ..spec.urls import printable_text
+
+    cause = (
+        f"{_name(manifest)} lacks {name} for DeepSpeed {release}. The factory had to leave it "
+        f"out: {printable_text(manifest.failed[release][name]).rstrip('.')}."
+    )
+    return RefusedError("failed", cause, f"{BUILD_COMMAND} --ops {name}", "Try to build it here: ")
 
 
 def changed(name: str, path: Path) -> RefusedError:
@@ -90,6 +114,11 @@ def other_build(is_in_other_wheel: bool) -> RefusedError:
     else:
         cause += "this DeepSpeed may compile a gds of its own, which the portable wheel lacks."
     return RefusedError("family", cause, f"{BUILD_COMMAND} --exact", "Run: ")
+
+
+def gds_beside_portable(limit: str) -> RefusedError:
+    cause = f"{limit} One that DeepSpeed compiles cannot use the portable wheel's pin_memory."
+    return RefusedError("family", cause)
 
 
 def older_cpu(op: Op, best: str) -> RefusedError:

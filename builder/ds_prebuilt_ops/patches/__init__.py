@@ -10,11 +10,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import os
 import sys
 from types import ModuleType
 from typing import Any
 
 from ..loading import PATCHES_OFF, mode, patches_off
+from ..spec.names import MACHINES
 
 _ANY_FOR_TRITON = "deepspeed.*triton*"
 
@@ -63,6 +65,8 @@ def is_on(patch: str) -> bool:
         return False
     if patch == "installed_ops" and "builders" in off:
         return False  # It would claim ops that nothing serves.
+    if patch != "builders" and (sys.platform != "linux" or os.uname().machine not in MACHINES):
+        return False  # There is no wheel here. That one patch stays, to say so.
     # The other nodes must learn of DS_PREBUILT_OPS=off too.
     return mode() != "off" or patch == "launcher"
 

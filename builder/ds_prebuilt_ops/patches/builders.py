@@ -1,4 +1,4 @@
-"""Routes DeepSpeed's own op builders to the loader, as ``DS_PREBUILT_OPS`` says."""
+"""Routes DeepSpeed's own op builders to the loader, as the mode says."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Callable
 
-from ..errors import OpUnavailableError, PrebuiltOpsError, UsageError
+from ..errors import OpUnavailableError, PrebuiltOpsError
 from ..loading import MODES, mode, say_once
 from ..loading.load import LOCK, wheels
 from ..loading.load import load as load_prebuilt
-from .installed_ops import CLAIMED, is_native
+from .installed_ops import CLAIMED, accelerator, is_native
 
 _BUILDER_PACKAGES = ("deepspeed.ops.op_builder.", "op_builder.")
 
@@ -68,19 +68,42 @@ def _serve(builder: Any, *, quietly: bool = False) -> ModuleType | None:
     if builder_name is None or mode() == "off" or _IS_ASKED in vars(builder):
         return None
     if mode() not in MODES:
-        raise UsageError(f"DS_PREBUILT_OPS is {mode()!r}. Set it to one of: {', '.join(MODES)}.")
+        from ..loading import modes
+
+        modes.check()
+    if _is_for_other_accelerator():
+        _steps_aside(builder.name, quietly=quietly)
+        return None
     try:
         return load_prebuilt(builder.name, builder_name, builder)
     except PrebuiltOpsError as error:
-        if quietly:
+        if quietly or _steps_aside(builder.name):
             return None
         if mode() == "strict":
+            from ..loading import modes
+
             raise OpUnavailableError(
                 f"ds-prebuilt-ops cannot load {builder.name}. {error}\n"
-                "To let DeepSpeed compile it instead, set DS_PREBUILT_OPS=fallback."
+                f"To let DeepSpeed compile it instead, {modes.step_to_fallback()}"
             ) from None
         say_once(f"DeepSpeed will compile {builder.name}. {error}", on_each_rank=True)
         return None
+
+
+def _is_for_other_accelerator() -> bool:
+    """It gets no op at all: its own async_io, for one, would not work with our pin_memory."""
+    return accelerator() not in ("cpu", "cuda")
+
+
+def _steps_aside(name: str, *, quietly: bool = False) -> bool:
+    """Whether a refused op is one that no wheel can serve. The job is told so once."""
+    with LOCK:
+        limit = wheels().why_left_to_deepspeed(name, accelerator())
+    if limit and not quietly:
+        from ..spec.advice import STEPS_ASIDE
+
+        say_once(f"{limit} {STEPS_ASIDE}")
+    return bool(limit)
 
 
 def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool | _Deferred:
@@ -91,14 +114,19 @@ def _is_compatible(builder: Any, *args: Any, **kwargs: Any) -> bool | _Deferred:
     asker = caller.f_globals.get("__name__")
 
     def answer() -> bool:
-        if mode() != "off":
+        is_probe = asker in (*_PROBE_EVERY_OP, _REPORT)
+        if mode() != "off" and _is_for_other_accelerator():
+            # Some of its builders have a load() of their own, and come only this way.
+            _steps_aside(builder.name, quietly=is_probe)
+        elif mode() != "off":
             why_not = _why_not(builder)
             if why_not is None or is_native(builder.name):
                 return True
-            builder.error_log = str(why_not)
-            if mode() != "fallback":
-                _tell(builder.name, why_not, asker)
-                return False
+            if not _steps_aside(builder.name, quietly=is_probe):
+                builder.error_log = str(why_not)
+                if mode() != "fallback":
+                    _tell(builder.name, why_not, asker)
+                    return False
         return bool(type(builder).is_compatible(builder, *args, **kwargs))
 
     return _Deferred(answer) if asker in _PROBE_EVERY_OP and mode() != "off" else answer()

@@ -29,7 +29,7 @@ def patch(module: ModuleType) -> Iterator[None]:
     ops = load.wheels().served_ops()
     if not ops:
         return  # Loading an op will say why. Importing DeepSpeed must still work.
-    current, native = _accelerator(), set(filter(is_native, table))
+    current, native = accelerator(), set(filter(is_native, table))
     CLAIMED.update({op.name for op in ops if current in op.accelerators} - native)
     table.update({name: name in CLAIMED | native for name in {*table, *CLAIMED}})
     vars(module)["accelerator_name"] = current
@@ -41,11 +41,11 @@ def is_native(name: str) -> bool:
     module = sys.modules.get("deepspeed.git_version_info")
     if name in CLAIMED or not getattr(module, "installed_ops", {}).get(name):
         return False
-    current = _accelerator()
+    current = accelerator()
     return getattr(module, "accelerator_name", current) == current
 
 
-def _accelerator() -> str:
+def accelerator() -> str:
     module = sys.modules.get("deepspeed.accelerator")
     # DeepSpeed had only CUDA before it had accelerators.
     return str(module.get_accelerator()._name) if module else "cuda"
@@ -58,7 +58,7 @@ class _Finder:
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if not (CLAIMED and name.startswith("deepspeed.")) or mode() == "off":
             return None
-        ops = [op for op in load.wheels().served_ops() if _accelerator() in op.accelerators]
+        ops = [op for op in load.wheels().served_ops() if accelerator() in op.accelerators]
         for op in ops:
             if op.module == name:
                 return ModuleSpec(name, _Copier(op))

@@ -12,7 +12,7 @@ from typing import Callable
 
 from .. import __version__
 from ..errors import PrebuiltOpsError
-from ..loading import installed, startup
+from ..loading import installed, releases, startup
 from ..loading.choice import Wheels
 from ..spec import advice, project
 from ..spec.environment import package_folder
@@ -43,7 +43,7 @@ def install(
     if links:
         _run(installer, client, links, on_line)
     removed = [package for package in _PACKAGES if _remove_if_yanked(resolution, package, on_line)]
-    _check_outcome(resolution)
+    _check_outcome(resolution, on_line)
     return bool(links or removed)
 
 
@@ -73,7 +73,7 @@ def _remove_if_yanked(resolution: Resolution, package: str, on_line: Callable[[s
     return True
 
 
-def _check_outcome(resolution: Resolution) -> None:
+def _check_outcome(resolution: Resolution, on_line: Callable[[str], None]) -> None:
     importlib.invalidate_caches()
     if startup.is_in_site_packages() and not startup.has_pth_file():
         raise PrebuiltOpsError(
@@ -89,11 +89,22 @@ def _check_outcome(resolution: Resolution) -> None:
             "Remove that folder, or take its parent off PYTHONPATH."
         )
     here = resolution.environment
-    if resolution.exact is None and not Wheels.installed_in(here).served_ops():
+    wheels = Wheels.installed_in(here)
+    if resolution.exact is None and not wheels.served_ops():
         raise PrebuiltOpsError(
             "No exact wheel fits, and the portable wheel has no op for this DeepSpeed's "
             f"sources.\n{advice.for_no_wheel(here)}"
         )
+    for wheel in wheels.fitting if resolution.exact is None else ():
+        is_other = here.deepspeed and releases.is_other(wheel.manifest, here.deepspeed)
+        lacking = {op.name for op in wheels.ops()} - {
+            op.name for one in wheels.fitting for op in wheels.versions_in(one)
+        }
+        if is_other and lacking:
+            on_line(
+                f"warning: the index has no {', '.join(sorted(lacking))} for this DeepSpeed yet. "
+                f"{advice.for_no_wheel(here)}"
+            )
 
 
 def _run(

@@ -26,6 +26,9 @@ class Request:
 
     @classmethod
     def of(cls, here: Environment, settings: Settings) -> Request:
+        advice.check_platform(here)
+        if here.torch and here.torch.flavour.is_other:
+            raise PrebuiltOpsError(advice.for_no_wheel(here))
         cell = advice.released_cell(here)
         if cell is None:
             raise PrebuiltOpsError(

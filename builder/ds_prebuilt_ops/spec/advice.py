@@ -9,25 +9,44 @@ import site
 import sys
 from pathlib import Path
 
+from ..errors import PrebuiltOpsError
+from . import project
 from .environment import Environment
 from .fit import public
 from .manifest import Manifest
-from .names import BUILD_COMMAND, PERSONAL, REBUILD, REPAIR_COMMAND, numbers
+from .names import BUILD_COMMAND, MACHINES, PERSONAL, REBUILD, REPAIR_COMMAND, numbers
 from .project import repair_command
 
-_MACHINES = ("x86_64", "aarch64")
+OR_BUILD = f" (if the index has none yet: {BUILD_COMMAND})"
+STEPS_ASIDE = "So the loader steps aside, and DeepSpeed does what it would do without it."
+
+
+def platform_limit(environment: Environment) -> str:
+    """Return the sentence that rules out every wheel for this system or Python, if one does."""
+    if environment.system != "linux" or environment.machine not in MACHINES:
+        return f"Wheels are built only for Linux on {' and '.join(MACHINES)}."
+    if numbers(environment.glibc or "0") < (2, 28):
+        return "Wheels need glibc 2.28 or newer."
+    if not environment.python.replace(".", "").isdigit():
+        return "Wheels are built only for CPython with the GIL."
+    return ""
+
+
+def check_platform(environment: Environment) -> None:
+    """For a command that would look for a wheel."""
+    if limit := platform_limit(environment):
+        raise PrebuiltOpsError(f"{limit} {STEPS_ASIDE} There is nothing to install.")
 
 
 def for_no_wheel(environment: Environment, matrix_could_fit: bool = True) -> str:
     torch, deepspeed = environment.torch, environment.deepspeed
-    if environment.system != "linux" or environment.machine not in _MACHINES:
-        return f"Wheels are built only for Linux on {' and '.join(_MACHINES)}."
-    if numbers(environment.glibc or "0") < (2, 28):
-        return "Wheels need glibc 2.28 or newer. Use a newer system or container image."
-    if not environment.python.replace(".", "").isdigit():
-        return "Wheels are built only for CPython with the GIL."
-    if torch and not (torch.flavour.is_cpu or torch.flavour.is_cuda):
-        return "Wheels are built only for torch's CPU and CUDA flavours."
+    if limit := platform_limit(environment):
+        return f"{limit} {STEPS_ASIDE}"
+    if torch and torch.flavour.is_other:
+        return (
+            "Exact wheels are built only for torch's CPU and CUDA flavours. For a portable one "
+            f"with the ops that run on the CPU, run: {BUILD_COMMAND}"
+        )
     if torch and deepspeed and environment.executable:
         return (
             f"To build and install one, run: {BUILD_COMMAND} {shlex.quote(environment.executable)}"
@@ -36,7 +55,33 @@ def for_no_wheel(environment: Environment, matrix_could_fit: bool = True) -> str
         axes = _axes(environment)
         only = " ".join(f"--only {key}={value}" for key, value in axes.items() if value)
         return f"Add these releases to the index's matrix, and run: opfactory build --matrix {only}"
+    if deepspeed is None:
+        return f"With torch installed, run: {for_no_deepspeed()}"
     return f"With both installed, run: {BUILD_COMMAND}"
+
+
+def for_no_deepspeed(release: str = "latest") -> str:
+    """That command needs no nvcc, for want of which DeepSpeed's own setup.py often fails."""
+    return f"{BUILD_COMMAND} --deepspeed {release}"
+
+
+def for_a_wheel() -> str:
+    """Name the command that gets one, where an index may not have it."""
+    repair = repair_command()
+    return repair if repair == BUILD_COMMAND else repair + OR_BUILD
+
+
+def for_other_deepspeed(installed: str, served: str) -> str:
+    """Give the two ways out, where the wheel is for another release."""
+    return f"Get the ops of {installed}: {for_a_wheel()}\n{to_go_back(served)}"
+
+
+def to_go_back(served: str) -> str:
+    locking = project.current()
+    pip = "uv pip install" if project.installer() == "uv" else "pip install"
+    command = f"{locking.tool} add" if locking else pip
+    pin = shlex.quote(f"deepspeed=={served}")
+    return f"Or install a DeepSpeed that the wheel serves: {command} {pin}"
 
 
 def for_stray_torch(environment: Environment) -> tuple[str, str] | None:

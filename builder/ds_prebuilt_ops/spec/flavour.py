@@ -20,6 +20,11 @@ class Flavour(str):
         return self[:1].isdigit()
 
     @property
+    def is_other(self) -> bool:
+        """Whether it is another backend's, which gets only the portable wheel's host ops."""
+        return not (self.is_cpu or self.is_cuda)
+
+    @property
     def accelerators(self) -> list[str]:
         """Those of DeepSpeed that a wheel serves. The CPU's is for nodes without a GPU too."""
         return ["cuda", "cpu"] if self.is_cuda else ["cpu"]

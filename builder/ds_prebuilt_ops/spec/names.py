@@ -30,6 +30,7 @@ CELL_LINE = "Built for: "
 RELEASES_LINE = "DeepSpeed releases: "
 """The same for the releases that a portable wheel was built from, with spaces between."""
 
+MACHINES = ("x86_64", "aarch64")
 MACHINE_NAMES = {
     "x86_64": "x86_64",
     "x86-64": "x86_64",
