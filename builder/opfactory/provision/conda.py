@@ -33,14 +33,17 @@ def install(job: Job, label: str, specs: Sequence[str], arch: str | None = None)
         try:
             with contextlib.closing(in_use.Use(job.cache.root / CONDA)):
                 installed = asyncio.run(_solve_and_install(job, specs, pins, subdir, path))
-        except pinned.MismatchError:
+        except (pinned.MismatchError, FactoryError):
             raise
         except Exception as error:  # rattler's errors have no common base.
+            from .conda_forge import hide_secrets
+
             is_down = "error sending request" in str(error)
             raise (NoNetworkError if is_down else FactoryError)(
                 f"cannot install {label} ({', '.join(specs)}) for {subdir} from conda-forge:\n"
-                f"  {error}\nCheck the network, and the versions in recipes/."
-            ) from error
+                f"  {hide_secrets(str(error))}\nCheck the network, any mirror in ~/.condarc, and "
+                "the versions in recipes/."
+            ) from None
         # To gcc's built-in specs, conda's add an RPATH into the prefix, and do not quote it.
         for added in path.glob("lib/gcc/*/*/specs"):
             added.unlink()
@@ -48,6 +51,15 @@ def install(job: Job, label: str, specs: Sequence[str], arch: str | None = None)
 
     name = f"{label.lower().replace(' ', '-')}-{subdir}-{digest(specs)[:12]}"
     return pinned.download(job, "toolchains", name, f"{label} from conda-forge", fill)
+
+
+def check_reachable(job: Job) -> None:
+    """Fail now, and not after a build's other downloads, if the compiler cannot be had."""
+    compilers = (path.name for path in job.cache.folder("toolchains").glob("gcc-*"))
+    if not (job.offline or any(job.cache.holds("toolchains", name) for name in compilers)):
+        from .conda_forge import Connection
+
+        asyncio.run(Connection.of_user().check())
 
 
 def licences(prefix: Download, package: str) -> dict[str, bytes]:
@@ -66,15 +78,17 @@ async def _solve_and_install(
 ) -> list[Pin]:
     import rattler  # Slow to import, and most runs install nothing.
 
-    downloads = job.cache.folder(CONDA)
-    # Mirrors, proxies and certificates come from the user's rattler settings.
-    config = rattler.Config.load_from_default_locations("opfactory")
+    from .conda_forge import Connection
+
+    connection = Connection.of_user()
+    await connection.check()
+    downloads, config, client = job.cache.folder(CONDA), connection.config, connection.client()
     # The oldest system that wheels are for, so that a lock file holds on every build machine.
     system = {"__glibc": job.recipes.toolchain.glibc, "__linux": "4.18", "__unix": "0"}
     records = await rattler.solve(
-        ["conda-forge"],
+        [connection.channel],
         [f"{p['name']} =={p['version']} {p.get('build', '*')}" for p in pins or ()] or specs,
-        gateway=rattler.Gateway.from_config(config, cache_dir=downloads / "repodata"),
+        gateway=rattler.Gateway.from_config(config, downloads / "repodata", client),
         platforms=[rattler.Subdir(subdir), "noarch"],
         virtual_packages=[
             rattler.GenericVirtualPackage(
@@ -101,6 +115,7 @@ async def _solve_and_install(
         prefix,
         cache_dir=downloads / "packages",
         config=config,
+        client=client,
         platform=rattler.Subdir(subdir),
         execute_link_scripts=False,
         show_progress=False,
