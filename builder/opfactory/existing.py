@@ -33,6 +33,11 @@ class Existing:
     """Where pip installs."""
 
     @property
+    def loader_site(self) -> Path:
+        """The folder that the loader is in, or will be."""
+        return next((one for one in self.paths if (one / "ds_prebuilt_ops").is_dir()), self.site)
+
+    @property
     def environment(self) -> Environment:
         machine = environment.with_packages(None, None, str(self.executable))
         return replace(machine, python=self.python, torch=self.torch, deepspeed=self.deepspeed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -58,26 +59,36 @@ def install(
     ] = None,
     deepspeed: Annotated[
         str | None,
-        typer.Option(metavar="VERSION", help="Only fill --wheelhouse, for another machine."),
+        typer.Option(
+            metavar="VERSION",
+            help="Install this release, or latest, if there is none. With --wheelhouse and no "
+            "PYTHON, only fill that folder, for another machine.",
+        ),
     ] = None,
 ) -> None:
     """Find or build an environment's ops, and install them."""
-    if deepspeed and (not wheelhouse or python or index_url or exact or revision or rebuild):
+    if deepspeed is not None and not re.fullmatch(r"latest|[0-9]+(\.[0-9]+){2}", deepspeed):
+        raise InputError(f"--deepspeed is {deepspeed!r}. Give a release like 0.20.3, or latest.")
+    is_for_elsewhere = bool(deepspeed and wheelhouse and not python)
+    if is_for_elsewhere and (index_url or exact or revision or rebuild):
         raise InputError(
-            "--deepspeed takes the place of an environment. It needs --wheelhouse DIR, and goes "
-            "only with --ops and --gpu-arch."
+            "--deepspeed with --wheelhouse takes the place of an environment, and goes only with "
+            "--ops and --gpu-arch. To install as well, name the environment."
         )
     if revision and rebuild:
         raise InputError("--revision takes a wheel from an index. Drop --rebuild.")
     printable(index_url or "")
-    what = f"DeepSpeed {deepspeed}" if deepspeed else python or installing.active_environment()
-    job = start_job(f"For {what}", recipes.load(), offline=False, log="install")
-    options = Options(ops or [], gpu_arch or [], index_url, rebuild, exact, revision, wheelhouse)
-    work = installing.without_environment if deepspeed else installing.install
+    known = recipes.load()
+    deepspeed = installing.newest_release(known) if deepspeed == "latest" else deepspeed
+    options = Options(
+        ops or [], gpu_arch or [], index_url, rebuild, exact, revision, wheelhouse, deepspeed
+    )
+    subject = str(deepspeed) if is_for_elsewhere else python or installing.active_environment()
+    what = f"DeepSpeed {subject}" if is_for_elsewhere else subject
+    work = installing.without_environment if is_for_elsewhere else installing.install
+    job = start_job(f"For {what}", known, offline=False, log="install")
     with bar.showing(1):
-        report = attempt(
-            job, what, partial(work, job, deepspeed or what, options), passing=InputError
-        )
+        report = attempt(job, what, partial(work, job, subject, options), passing=InputError)
     if report is None:
         raise typer.Exit(1)
     for wheel in report.wheels:

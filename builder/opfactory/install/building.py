@@ -11,7 +11,7 @@ from ..blueprint import resolve
 from ..cell import Cell, ExactCell, Installed
 from ..errors import FactoryError, NoNetworkError
 from ..job import Job
-from ..provision import existing
+from ..provision import conda, existing
 from ..provision.pinned import TamperedError
 from ..system import resources
 from ..verify import OpenWheel
@@ -35,6 +35,8 @@ def complete(
     for_portable = (missing() & requirement.portable_ops()) - for_exact
     if others := missing() - for_portable:  # A wrong name is refused before any build.
         matrix.check_named_ops(_exact_cell(requirement, others), job.recipes)
+    if missing() or for_exact:
+        conda.check_reachable(job)
     cell = requirement.portable_cell
     if cell and for_portable and existing.has_released_deepspeed(job, requirement.found):
         try:

@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 
 from .. import matrix
 from ..cell import host_arch
+from ..ds_prebuilt_ops.spec import advice, environment
 from ..ds_prebuilt_ops.spec.fit import public
 from ..ds_prebuilt_ops.spec.names import BUILD_COMMAND, PERSONAL
 from ..errors import FactoryError, InputError, NoNetworkError
 from ..existing import Existing
 from ..job import Job
 from ..matrix import spelling
-from ..provision import existing
+from ..provision import conda, existing
 from ..verify import gpus
-from . import building, present, reuse, target, wheel_cache, wheelhouse
+from . import building, present, reuse, stock_deepspeed, target, wheel_cache, wheelhouse
 from .offers import Offers, describe_yank
 from .requirement import Options, WheelRequirement
 from .reuse import Candidate
@@ -32,12 +33,21 @@ class Report:
 
 
 def install(job: Job, python: str, options: Options) -> Report:
+    # The factory's own Python may be of another kind than the environment's.
+    advice.check_platform(replace(environment.with_packages(None, None, python), python="3"))
     with job.cache.scratch() as scratch:
-        found = existing.inspect(job, python, python)
+        found = existing.inspect(job, python, python, options.deepspeed)
+        advice.check_platform(found.environment)
         job = replace(job, recipes=existing.recipes_for(job.recipes, found))
         target.check_installable(job, found)
         if options.wheelhouse:
             wheelhouse.check(options.wheelhouse)
+        notes = []
+        if options.deepspeed and found.deepspeed.folder is None:
+            notes = stock_deepspeed.install(job, found, options.deepspeed)
+            found = existing.inspect(job, python, python)
+        elif options.deepspeed:
+            stock_deepspeed.check_version(found, options.deepspeed)
         offers = Offers(job, found, options.index_url, options.revision, scratch)
         installed = present.by_kind(found, offers)
         requirement = WheelRequirement(job, found, options, installed, offers)
@@ -46,7 +56,7 @@ def install(job: Job, python: str, options: Options) -> Report:
         new = [wheel_cache.keep(job, one.wheel) for one in chosen if one.wheel]
         if changed := [wheel_cache.loader(job), *new] if target.needs_loader(found) else new:
             target.install(job, found, changed)
-        notes = [*map(describe_yank, offers.unreplaced_yanks()), *_notes(requirement, chosen)]
+        notes += [*map(describe_yank, offers.unreplaced_yanks()), *_notes(requirement, chosen)]
         manifests = {one.manifest.target.kind: one.manifest for one in chosen}
         for kind, other in installed.items():
             name, version = other.manifest.target.distribution, other.manifest.version
@@ -76,6 +86,7 @@ def without_environment(job: Job, release: str, options: Options) -> Report:
             "and leave out --deepspeed."
         )
     wheelhouse.check(folder)
+    conda.check_reachable(job)
     wheel = building.build_cell(job, cell)
     wheelhouse.fill(folder, [wheel_cache.loader(job), wheel.path])
     return Report([Candidate("built", wheel.manifest, wheel.path)], [wheelhouse.how_to_use(folder)])
@@ -92,8 +103,8 @@ def _obtain(requirement: WheelRequirement, offers: Offers) -> list[Candidate]:
     except NoNetworkError as error:
         missing = requirement.missing([one.manifest for one in reused])
         is_exact = bool(missing - requirement.portable_ops())
-        advice = _elsewhere(requirement.found, options, is_exact)
-        raise NoNetworkError(f"{error}\n{advice}") from error
+        way_out = _elsewhere(requirement.found, options, is_exact)
+        raise NoNetworkError(f"{error}\n{way_out}") from error
     return sorted(chosen, key=lambda one: (not one.wheel, one.manifest.target.kind == "exact"))
 
 

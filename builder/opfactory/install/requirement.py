@@ -14,6 +14,7 @@ from ..ds_prebuilt_ops.loading import gpu, sources
 from ..ds_prebuilt_ops.loading.choice import FAMILY, Wheels
 from ..ds_prebuilt_ops.loading.installed import InstalledWheel
 from ..ds_prebuilt_ops.spec.fit import differences, public
+from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.manifest import Manifest, Op
 from ..ds_prebuilt_ops.spec.names import PERSONAL, numbers
 from ..errors import FactoryError, InputError
@@ -21,7 +22,7 @@ from ..existing import Existing
 from ..index import changes
 from ..job import Job
 from ..matrix import exact, spelling
-from ..provision import existing
+from ..provision import builders, existing
 from .offers import Offers
 from .present import Present
 
@@ -37,6 +38,8 @@ class Options:
     exact: bool = False
     revision: int | None = None
     wheelhouse: Path | None = None
+    deepspeed: str | None = None
+    """The release to install where there is none."""
 
 
 class WheelRequirement:
@@ -61,6 +64,12 @@ class WheelRequirement:
         kept = self.ops_in(present[kind].manifest for kind in self.kinds if kind in present)
         self._named = {word for word in words if word not in job.recipes.op_sets}
         self._words = [*words, *sorted(kept - job.recipes.ops_named_by(words))]
+        unserved = sorted(name for name in self._named if self._is_for_other_gpus(name))
+        if unserved:
+            raise InputError(
+                f"--ops: torch is for {found.torch.cuda}, for which {', '.join(unserved)} cannot "
+                "be prebuilt. Leave that out: the loader lets DeepSpeed compile it."
+            )
         self.ops = self._named | set(filter(self._has, job.recipes.ops_named_by(self._words)))
         if not self.ops:
             raise InputError(f"--ops: this DeepSpeed and torch have none of {', '.join(words)}.")
@@ -78,22 +87,20 @@ class WheelRequirement:
     def lacking(self, manifests: Sequence[Manifest]) -> set[str]:
         """Name the ops that a job could not load from these wheels, or only with a known fault."""
         wheels = [InstalledWheel(Path(), manifest) for manifest in manifests if self.fits(manifest)]
-        together, lacking = Wheels(wheels, self.found.environment), set(self.ops)
+        together = Wheels(wheels, self.found.environment, site=str(self.found.loader_site))
+        lacking = set(self.ops)
         for wheel in wheels:
             manifest = wheel.manifest
-            usable = (op for op in together.versions_in(wheel) if self._runs(op, manifest))
+            asked_for = together.as_asked_for(wheel, self._flags_of)
+            usable = (op for op in asked_for if self._runs(op, manifest))
             lacking -= {op.name for op in usable if not self._is_faulty(op, manifest)}
             if not manifest.target.is_portable:  # Its builders refused those, and would again.
                 lacking -= manifest.omitted.keys() - self._named
         return lacking
 
     def fits(self, manifest: Manifest) -> bool:
-        here = self.found.environment
-        if sources.wheel_differences(manifest, here):
-            return False
-        return not sources.has_other_builders(manifest, here.deepspeed) and self._has_its_torch(
-            manifest
-        )
+        is_misfit = sources.wheel_differences(manifest, self.found.environment)
+        return not is_misfit and self._has_its_torch(manifest)
 
     def changes_since(self, manifest: Manifest) -> list[str]:
         """Say what would be different, if a wheel that was built here were built again now."""
@@ -117,7 +124,7 @@ class WheelRequirement:
     def portable_cell(self) -> PortableCell | None:
         """It has all of the ops that a portable wheel can."""
         flavour, recipes = self.found.torch.flavour, self.job.recipes
-        if self.options.exact or not (flavour.is_cpu or flavour.is_cuda):
+        if self.options.exact:
             return None
         gpu_arch = self.gpus_for("portable")
         cell = matrix.lone_portable_cell(
@@ -169,6 +176,17 @@ class WheelRequirement:
         is_kept = old and (kind == "exact" or old.revision == PERSONAL)
         return [*self._gpu_arch, *(old.gpu_arch if old and is_kept else ())]
 
+    def _flags_of(self, builder: str) -> list[str]:
+        flags = self._answers.get(builder, "DeepSpeed does not offer it")
+        if isinstance(flags, str):
+            raise FactoryError(flags)
+        return flags
+
+    @cached_property
+    def _answers(self) -> builders.Answers:
+        self.job.progress("asking this DeepSpeed's op builders for their flags")
+        return builders.ask(self.job, self.found)
+
     def _runs(self, op: Op, manifest: Manifest) -> bool:
         """With no GPU named or in sight, a team's wheel will do for whichever it has."""
         if self._accelerator(op.name) not in (None, *op.accelerators):
@@ -199,12 +217,25 @@ class WheelRequirement:
 
     def _has(self, name: str) -> bool:
         """Whether this stack has an op, as far as the recipes know."""
-        return not exact.why_omitted(
-            name, self._release, existing.axes(self.found), self.job.recipes
-        )
+        axes, recipes = existing.axes(self.found), self.job.recipes
+        if self.found.torch.flavour.is_other:
+            fix = recipes.fix(name, self._release, axes | {"cuda": CPU})
+            return bool(self._on_the_host(name)) and not fix.unavailable
+        return not exact.why_omitted(name, self._release, axes, recipes)
+
+    def _on_the_host(self, name: str) -> list[str]:
+        """Name the accelerators whose version of an op is portable, and has no GPU code."""
+        offered = matrix.portable_ops_of(self._release, [name], self.job.recipes)
+        return [one for one in ("cuda", "cpu") if one in offered]
+
+    def _is_for_other_gpus(self, name: str) -> bool:
+        is_known = name in self.job.recipes.ops.ops
+        return self.found.torch.flavour.is_other and is_known and not self._has(name)
 
     def _accelerator(self, name: str) -> str | None:
         """Name the one whose version of an op jobs here load. Only a fork knows that of its own."""
+        if self.found.torch.flavour.is_other:  # ROCm's jobs use the CUDA accelerator's builders.
+            return next(iter(self._on_the_host(name)), None)
         recipe, usable = self.job.recipes.ops.ops.get(name), self.found.torch.flavour.accelerators
         offering = (one for one in usable if recipe and one in recipe.accelerators(self._release))
         return next(offering, usable[0] if recipe else None)

@@ -1,4 +1,4 @@
-"""The environment that is installed into. Only the loader and the binary wheels change there."""
+"""The environment that is installed into. Here only the loader and our wheels change."""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,17 +19,17 @@ from packaging.requirements import Requirement
 from .. import matrix
 from ..cache import digest
 from ..cell import ExactCell, Installed, InstalledTorch, Release, host_arch
-from ..ds_prebuilt_ops.spec import environment
-from ..ds_prebuilt_ops.spec.environment import INFERENCE_SOURCES
+from ..ds_prebuilt_ops.spec import advice, environment
+from ..ds_prebuilt_ops.spec.environment import INFERENCE_SOURCES, DeepSpeed
 from ..ds_prebuilt_ops.spec.fit import public
-from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE, PORTABLE_PACKAGE
+from ..ds_prebuilt_ops.spec.names import BINARY_PACKAGE, LOADER, PORTABLE_PACKAGE, numbers
 from ..errors import InputError
 from ..existing import Existing
 from ..job import Job
 from ..recipes import Recipes
 from ..scripts import describe_environment
 from ..system.process import CommandError
-from . import deepspeed, toolchain, torch_files
+from . import builders, deepspeed, toolchain, torch_files
 from .deepspeed import Source
 from .environments import AsInstalled
 from .stack import Stack, libraries_beside
@@ -38,8 +39,11 @@ from .torch import plain_architectures
 _PART_OF_TORCH = re.compile(r"lib(torch|c10|[gi]?omp|cu|nv|nccl)")
 
 
-def inspect(job: Job, command: str, label: str) -> Existing:
-    """``command`` is a Python or an environment's folder. ``label`` names it in errors."""
+def inspect(job: Job, command: str, label: str, to_come: str | None = None) -> Existing:
+    """``command`` is a Python or an environment's folder. ``label`` names it in errors.
+
+    ``to_come`` is a release that stands for DeepSpeed, with no folder, if there is none.
+    """
     # Not resolved: following a virtual environment's link would leave the environment.
     found = shutil.which(os.path.join(command, "bin/python") if os.path.isdir(command) else command)
     if found is None:
@@ -53,9 +57,18 @@ def inspect(job: Job, command: str, label: str) -> Existing:
             answer = json.loads((scratch / "answer").read_text())
         except (CommandError, FileNotFoundError) as error:
             raise InputError(f"{label} is not a Python in which torch works. {error}") from error
-    for name in ("torch", "deepspeed"):
-        if answer[name] is None:
-            raise InputError(f"{label}: {name} is not installed there. Install it first.")
+    if answer["torch"] is None:
+        raise InputError(f"{label}: torch is not installed there. Install it first.")
+    if answer["deepspeed"]:
+        installed = environment.read_deepspeed(Path(answer["deepspeed"]))
+    elif to_come:
+        installed = DeepSpeed(to_come)
+    else:
+        raise InputError(
+            f"{label}: DeepSpeed is not installed there. To install it and its ops, with no need "
+            f"for nvcc, run: {advice.for_no_deepspeed(newest_release(job.recipes))} "
+            f"{shlex.quote(command)}"
+        )
     if answer["implementation"] != "cpython":
         raise InputError(f"{label}: the factory builds only for CPython.")
     torch = environment.read_torch(Path(answer["torch"]))
@@ -69,7 +82,7 @@ def inspect(job: Job, command: str, label: str) -> Existing:
         torch=torch,
         torch_sha256=digest(files),
         has_released_torch=is_released,
-        deepspeed=environment.read_deepspeed(Path(answer["deepspeed"])),
+        deepspeed=installed,
         gpu_arch=answer["gpu_arch"].split(),
         paths=[Path(path) for path in answer["paths"]],
         libraries=[Path(path) for path in answer["libraries"]],
@@ -81,8 +94,18 @@ def inspect(job: Job, command: str, label: str) -> Existing:
     )
 
 
+def newest_release(recipes: Recipes) -> str:
+    return max(recipes.deepspeed.releases, key=numbers)
+
+
 def check_exact(found: Existing, recipes: Recipes, label: str) -> None:
     """Refuse a stack for which no exact wheel can be built."""
+    if found.torch.flavour.is_other:
+        raise InputError(
+            f"{label}: its torch is for {found.torch.cuda}, which gets no exact wheel: only the "
+            "portable one, with the ops that run on the CPU. To let DeepSpeed compile what that "
+            f"lacks, run: {LOADER} mode fallback"
+        )
     if found.python not in recipes.pythons:
         raise InputError(
             f"{label}: the factory builds only for CPython {', '.join(recipes.pythons)}."
@@ -159,7 +182,7 @@ def stack(job: Job, origin: InstalledTorch, source: Source) -> Stack:
 
 
 def has_released_deepspeed(job: Job, found: Existing) -> bool:
-    """Whether its op sources, and the builders that choose their flags, are a release's."""
+    """Whether its op sources, and the flags that its builders ask for, are a release's."""
     version, here = public(found.deepspeed.version), found.deepspeed
     try:
         release = deepspeed.fetch(job, Release(version))
@@ -167,7 +190,9 @@ def has_released_deepspeed(job: Job, found: Existing) -> bool:
         if version in job.recipes.deepspeed.releases:
             raise
         return False  # A checkout carries the number of the next release.
-    return (release.builders, release.fingerprint) == (here.builders, here.fingerprint)
+    if release.fingerprint != here.fingerprint:
+        return False
+    return release.builders == here.builders or builders.ask_as_in(job, found, release)
 
 
 def _files_of(requirement: Requirement, site: Path, seen: set[str]) -> set[Path]:

@@ -46,6 +46,7 @@ def command(monkeypatch, capsys, tmp_path):
     for name in ("PIP_FIND_LINKS", "PIP_EXTRA_INDEX_URL", "VIRTUAL_ENV", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "no-index").as_uri())
+    monkeypatch.setenv("CONDA_CHANNEL_ALIAS", (tmp_path / "no-channels").as_uri())
 
     def run(*arguments, status=0, cwd=tmp_path):
         monkeypatch.setattr(sys, "argv", ["opfactory", *map(str, arguments)])

@@ -84,7 +84,8 @@ def test_a_wheelhouse_overwrites_no_requirements_of_the_users(user, command, tmp
     (tmp_path / "requirements.txt").write_text("torch\n")
     assert "another folder" in command("install", user.prefix, "--wheelhouse=.", status=2).stderr
     assert (tmp_path / "requirements.txt").read_text() == "torch\n"
-    assert "--wheelhouse" in command("install", "--deepspeed=0.20.3", status=2).stderr
+    both = command("install", "--deepspeed=0.20.3", "--wheelhouse=w", "--exact", status=2).stderr
+    assert "name the environment" in both
     refusal = command("install", "--deepspeed=0.9.0", "--wheelhouse=w", status=2).stderr
     assert "no portable wheel" in refusal
 
