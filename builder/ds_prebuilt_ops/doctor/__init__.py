@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import patches
-from ..loading import limits, mode, modes
+from ..loading import MODES, limits, mode, modes
 from ..loading.choice import Choice, Wheels
 from ..resolver import installers
 from ..spec import advice, environment
@@ -59,7 +59,8 @@ def _findings(settings: config.Config | None) -> Iterator[Finding]:
     limit = limits.of_every_op(here, accelerator)
     if limit and not any(accelerator in op.accelerators for op in wheels.ops()):
         yield Finding("loader", "note", f"{limit} {advice.STEPS_ASIDE}")
-        yield Finding("loader", "note", f"the mode is {modes.describe()}, and makes no difference")
+        unused = Finding("loader", "note", f"the mode is {modes.describe()}, and has no effect")
+        yield unused if mode() in MODES else activation.of_mode()
         if settings is not None:
             yield from config.findings(settings, wheels, {})
         return

@@ -24,10 +24,10 @@ def findings() -> Iterator[Finding]:
             _repair_of_hook(),
         )
     else:
-        yield _of_mode()
+        yield of_mode()
 
 
-def _of_mode() -> Finding:
+def of_mode() -> Finding:
     try:
         modes.check()
     except UsageError as error:

@@ -25,7 +25,7 @@ def findings(here: Environment) -> Iterator[Finding]:
     if portable and all(one.level == "ok" for one in portable):
         # As after an upgrade of torch. Jobs go on with the portable ops.
         exact = [_as_note(one) if one.topic == "wheel" else one for one in exact]
-    no_wheel = Finding("wheel", "problem", refusals.NO_WHEEL, advice.for_a_wheel())
+    no_wheel = Finding("wheel", "problem", refusals.NO_WHEEL, repair_command())
     yield from [*exact, *portable] or [no_wheel]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -112,10 +113,10 @@ class Wheels:
 
     def as_asked_for(self, wheel: InstalledWheel, ask: builders.Ask) -> list[Op]:
         """Narrow ``versions_in`` as ``choose`` does, for builders that are in another Python."""
-        found = []
-        for op in self.versions_in(wheel):
+        found, deepspeed = [], self.here.deepspeed
+        for _, versions in itertools.groupby(self.versions_in(wheel), lambda op: op.builder):
             with contextlib.suppress(RefusedError):
-                found += builders.as_asked_for(wheel.manifest, [op], self.here.deepspeed, ask=ask)
+                found += builders.as_asked_for(wheel.manifest, list(versions), deepspeed, ask=ask)
         return found
 
     def versions_in(self, wheel: InstalledWheel) -> list[Op]:

@@ -17,7 +17,7 @@ from .manifest import Manifest
 from .names import BUILD_COMMAND, MACHINES, PERSONAL, REBUILD, REPAIR_COMMAND, numbers
 from .project import repair_command
 
-OR_BUILD = f" (if the index has none yet: {BUILD_COMMAND})"
+OR_BUILD = f"\nOr, if the index has none yet: {BUILD_COMMAND}"
 STEPS_ASIDE = "So the loader steps aside, and DeepSpeed does what it would do without it."
 
 

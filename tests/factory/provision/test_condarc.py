@@ -139,8 +139,9 @@ def test_a_folder_can_be_the_mirror(home, fresh, mirror):
     assert installed_by(fresh) == "from the mirror"
 
 
-def test_a_proxy_is_used(home, fresh, mirror):
+def test_a_proxy_is_used_before_that_of_the_variables(home, fresh, mirror, monkeypatch):
     closed = f"http://127.0.0.1:{servers.free_port()}"
+    monkeypatch.setenv("http_proxy", closed)
     with servers.in_thread(mirror) as proxy:
         text = f"channel_alias: {closed}\nproxy_servers:\n  http: http://{proxy}"
         (home / ".condarc").write_text(text)
