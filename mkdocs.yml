@@ -17,6 +17,7 @@ nav:
       - Install: train/install.md
       - More ways to install: train/more-ways.md
       - Troubleshooting: train/troubleshooting.md
+      - For maintainers: train/maintainers.md
   - Operate:
       - A first index: operate/first-index.md
       - Exact wheels: operate/exact-wheels.md

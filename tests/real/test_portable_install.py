@@ -72,6 +72,27 @@ def test_install_builds_it_once_and_verifies_it_on_the_users_own_stack(opfactory
     assert repaired.stdout.startswith("installed from an earlier run")
 
 
+def test_deepspeed_comes_with_its_ops_and_a_distributions_patch_costs_no_build(opfactory, user):
+    user.pip("uninstall", "--yes", "deepspeed")
+    said = opfactory("install", user.python, "--deepspeed", "0.20.3").stdout
+    assert "Installed DeepSpeed 0.20.3" in said
+    assert said.endswith("No problem found.\n")
+    assert "torch" not in user.versions()  # It is still the one that a .pth file names.
+
+    builder = user.site / "deepspeed/ops/op_builder/builder.py"
+    stock = builder.read_text()
+    patched = stock.replace("import distutils.", "import setuptools._distutils.")
+    assert patched != stock
+    builder.write_text(patched)
+    try:
+        assert opfactory("install", user.python).stdout.startswith("already installed: the port")
+        rebuilt = opfactory("install", user.python, "--rebuild").stdout
+        assert rebuilt.startswith("built and installed: the portable wheel\n")
+        assert "/ds_prebuilt_ops_portable/" in user.load("AsyncIOBuilder")["AsyncIOBuilder"]["load"]
+    finally:
+        builder.write_text(stock)
+
+
 @pytest.mark.slow
 def test_under_signals_it_trains_with_nvme_offload_to_the_jits_bits(opfactory, user, job, tmp_path):
     opfactory("install", user.python)
