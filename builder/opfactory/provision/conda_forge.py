@@ -23,7 +23,7 @@ from ..ds_prebuilt_ops.spec.urls import redact
 from ..errors import InputError, NoNetworkError
 from . import condarc
 
-PATIENCE = 10
+PATIENCE = 8
 """In seconds. rattler itself would try a silent server for minutes."""
 _IS_AN_ANSWER = re.compile(r"client error \((?!407)4")
 """Such as 404. 407 is a proxy's refusal."""
