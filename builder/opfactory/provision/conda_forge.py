@@ -74,15 +74,17 @@ class Connection:
             return rattler.Client.from_config(self.config, retries, self.headers)
 
     async def check(self) -> None:
-        """Raise soon, unless one of the servers answers."""
+        """Raise soon, unless a server answers. rattler would wait on the others, so they go."""
         if self.channel.startswith("file:"):
             return
         client = self.client(retries=0)
-        causes = []
-        for asked in asyncio.as_completed([_ask(client, url) for url in self.urls]):
-            if not (cause := await asked):
-                return
-            causes.append(cause)
+        causes = await asyncio.gather(*(_ask(client, url) for url in self.urls))
+        if answering := [url for url, cause in zip(self.urls, causes, strict=True) if not cause]:
+            if answering != self.urls:
+                for key in self.config.mirrors:
+                    if key.rstrip("/") == self.channel:
+                        self.config.set(f'mirrors."{key}"', json.dumps(answering))
+            return
         raise NoNetworkError(
             hide_secrets(
                 f"there is no network: conda-forge cannot be reached at {', '.join(self.urls)}: "

@@ -1,5 +1,6 @@
 """conda's and mamba's settings, against mirrors and proxies on loopback."""
 
+import asyncio
 import base64
 import hashlib
 import io
@@ -171,6 +172,9 @@ def test_of_several_mirrors_one_that_answers_will_do(home, fresh, mirror):
     with servers.in_thread(mirror) as address:
         urls = [f"http://{at}/conda-forge" for at in (f"127.0.0.1:{servers.free_port()}", address)]
         (home / ".mambarc").write_text(f"mirrored_channels:\n  conda-forge: {urls}")
+        connection = conda_forge.Connection.of_user()
+        asyncio.run(connection.check())
+        assert list(connection.config.mirrors.values()) == [urls[1:]]
         assert installed_by(fresh) == "from the mirror"
 
 
