@@ -161,7 +161,9 @@ class PortableCell(PlannedCell):
 
     deepspeed: Releases
     verified_in: Existing | None = field(default=None, compare=False)
-    """A user's environment. It takes the place of the recipes' stacks, and of other Pythons."""
+    """A user's environment, which takes the place of the recipes' own."""
+    is_only_there: bool = False
+    """Whether the wheel may do without the other Pythons."""
 
     @property
     def releases(self) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from .index import Index, StaticIndex, changes
 from .index.record import Record
 from .job import Job
 from .project import object_cache
+from .provision import conda
 from .provision.environments import PythonEnvironment
 from .provision.materials import Materials
 from .provision.stack import Stack
@@ -110,6 +111,7 @@ def provision(
     job: Job, blueprint: Blueprint, backend: Backend
 ) -> tuple[list[Materials], list[PythonEnvironment]]:
     """Download what each part is compiled with, and each environment to verify on."""
+    conda.check_reachable(job)
     materials = [part.materials.install(job) for part in blueprint.parts]
     object_cache.install(job)
     for python in {part.cell.python for part in blueprint.parts}:

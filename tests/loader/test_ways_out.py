@@ -149,7 +149,7 @@ def test_it_steps_aside_for_just_what_the_recipes_cannot_build(recipes, monkeypa
             assert bool(limits.of(name, here, "cuda")) == bool(fix.unavailable), (name, here)
     for name, recipe in recipes.ops.ops.items():
         tables = {"host": limits.PORTABLE_HOST_OPS, "gpu": limits.PORTABLE_GPU_OPS}
-        assert not recipe.portable or name in tables[recipe.portable]
+        assert next((kind for kind in tables if name in tables[kind]), None) == recipe.portable
 
 
 @pytest.mark.parametrize(

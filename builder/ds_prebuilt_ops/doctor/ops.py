@@ -12,7 +12,7 @@ from typing import Union
 from ..errors import PrebuiltOpsError, RefusedError
 from ..loading import mode, refusals, releases, sources
 from ..loading.choice import Choice, Wheels
-from ..spec import advice
+from ..spec import accelerators, advice
 from ..spec.environment import Environment, package_folder
 from ..spec.names import BUILD_COMMAND
 from .finding import Finding
@@ -37,7 +37,8 @@ def job_accelerator(here: Environment) -> str:
     if named := os.environ.get("DS_ACCELERATOR") or next(plugged_in, None):
         return named
     if here.torch is None or here.torch.flavour.is_cpu:
-        return "cpu"
+        folder = here.deepspeed and here.deepspeed.folder
+        return "cpu" if accelerators.variables(folder, "cpu") else "cuda"
     return "xpu" if here.torch.flavour.startswith("xpu") else "cuda"
 
 
@@ -67,7 +68,7 @@ def ask(wheels: Wheels) -> dict[str, Answer]:
 
 def _real_builders(accelerator: str, names: set[str]) -> dict[str, str]:
     """A fork's accelerator may give an op to another class. Only a fork pays for this import."""
-    os.environ["DS_ACCELERATOR"] = accelerator
+    accelerators.choose(package_folder("deepspeed"), accelerator)
     try:
         offered = importlib.import_module("deepspeed.ops.op_builder.all_ops").ALL_OPS
     except (Exception, SystemExit) as error:

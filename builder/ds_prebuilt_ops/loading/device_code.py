@@ -25,8 +25,6 @@ def for_this_node(manifest: Manifest, versions: list[Op], torch: Torch | None) -
     if not versions:
         raise refusals.no_gpu_half(op.name)
     op = versions[0]
-    if torch and not (torch.flavour.is_cuda or torch.flavour.is_cpu):
-        raise refusals.other_vendor(op.name, torch.cuda)
     if gpus and not gpus[0].has_driver_for(cuda):
         raise refusals.old_driver(manifest, gpus[0], f"{numbers(cuda)[0]}.0")
     if len({tuple(one.gpu_arch) for one in versions}) > 1:

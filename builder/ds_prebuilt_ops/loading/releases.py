@@ -29,7 +29,7 @@ def explain(
         # A checkout carries the number of the next release, and a local part.
         is_fork = release != deepspeed.version
         return refusal(manifest, deepspeed, error if is_fork else None)
-    if not any(release in op.releases for op in versions):
+    if not any(release in map(public, op.releases) for op in versions):
         return refusals.lacking_for_release(manifest, name, release)
     return error
 
@@ -40,7 +40,8 @@ def failed_ops(manifest: Manifest, deepspeed: DeepSpeed | None) -> dict[str, str
 
 def is_other(manifest: Manifest, deepspeed: DeepSpeed) -> bool:
     """Whether the wheel was built from releases, and not from this one."""
-    return bool(manifest.releases) and public(deepspeed.version) not in manifest.releases
+    releases = [public(name) for name in manifest.releases]
+    return bool(releases) and public(deepspeed.version) not in releases
 
 
 def refusal(
@@ -69,4 +70,5 @@ def nearest(manifest: Manifest, deepspeed: DeepSpeed | None) -> str:
     whole = [one for one in manifest.releases if not manifest.failed.get(one)]
     releases = sorted(whole or manifest.releases, key=numbers)
     limit = numbers(public(deepspeed.version) if deepspeed else releases[-1])
-    return next((one for one in reversed(releases) if numbers(one) <= limit), releases[0])
+    earlier = (one for one in reversed(releases) if numbers(public(one)) <= limit)
+    return public(next(earlier, releases[0]))

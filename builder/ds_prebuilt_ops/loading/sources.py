@@ -21,7 +21,10 @@ def wheel_differences(manifest: Manifest, environment: Environment) -> list[Diff
     """
     if all(op.sources for op in manifest.ops):
         target = replace(manifest.target, deepspeed_fingerprint=None, deepspeed_builders=None)
-        return differences(target, environment)
+        found = differences(target, environment)
+        if not (found or manifest.serves_python(environment.python)):
+            return [Difference("Python", " or ".join(manifest.pythons), environment.python)]
+        return found
     return differences(replace(manifest.target, deepspeed_is_release=False), environment)
 
 

@@ -13,6 +13,7 @@ from ..ds_prebuilt_ops.spec.manifest import Manifest, Op
 from ..ds_prebuilt_ops.spec.wheelfile import read_wheel, write_wheel
 from ..errors import FactoryError
 from ..project import KEYS, payload
+from ..recipes import Recipes
 from .audit import code_hashes
 
 
@@ -24,7 +25,7 @@ class Merger:
         self._failed: dict[str, dict[str, str]] = {}
         self._blueprint = blueprint
         self._files: dict[str, bytes] = {}
-        self._licences: dict[str, bytes] = {}
+        self._others: dict[str, bytes] = {}
         self._parts: list[Manifest] = []
 
     def add(self, wheel: Path) -> None:
@@ -41,10 +42,7 @@ class Merger:
             else:
                 self._note_failure(list(part.releases), *self._failures[key])
         for name, data in files.items():
-            if ".dist-info/" not in name:
-                self._files[name] = data
-            elif licence := name.partition(".dist-info/licenses/")[2]:
-                self._licences[licence] = data
+            (self._others if ".dist-info/" in name else self._files)[name] = data
 
     def leave_out(self, broken: Mapping[str, str]) -> None:
         """Drop the ops that have one of these files, which failed for that cause."""
@@ -84,13 +82,7 @@ class Merger:
             failed=self._failed,
             unknown={name: found for part in parts for name, found in part.unknown.items()},
         )
-        included = {name.partition("/")[0] for name in self._licences}
-        files = self._files | payload.descriptions(
-            blueprint.recipes, manifest, self._licences, included
-        )
-        target = blueprint.target
-        name, tag = target.distribution, wheel_tag(target)
-        return write_wheel(folder, name, str(manifest.version), tag, files)
+        return write_described(blueprint.recipes, manifest, self._files, self._others, folder)
 
     def _versions(self) -> list[Op]:
         """Two keys are one version where they differ in a flag that changed nothing."""
@@ -99,3 +91,19 @@ class Merger:
             bare = replace(op, releases=[])
             versions.setdefault(repr(bare), bare).releases.extend(op.releases)
         return list(versions.values())
+
+
+def write_described(
+    recipes: Recipes,
+    manifest: Manifest,
+    files: dict[str, bytes],
+    others: dict[str, bytes],
+    folder: Path,
+) -> Path:
+    """Write a wheel of these files. It takes the licences that are among the ``others``."""
+    named = ((name.partition(".dist-info/licenses/")[2], data) for name, data in others.items())
+    licences = {name: data for name, data in named if name}
+    included = {name.partition("/")[0] for name in licences}
+    files = files | payload.descriptions(recipes, manifest, licences, included)
+    target = manifest.target
+    return write_wheel(folder, target.distribution, str(manifest.version), wheel_tag(target), files)

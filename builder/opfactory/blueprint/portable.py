@@ -99,8 +99,9 @@ def _part(
     tools = inputs.toolchain_specs(recipes, cell, release)
     tools["wheels"] = [*tools.get("wheels", []), recipe.nanobind]
     spec, pythons = _stack(origin, stack), _NANOBINDS_PYTHONS
-    if own := whole.verified_in:  # A user needs no second torch, and no other Python.
-        spec, pythons = replace(spec, torch_origin=InstalledTorch(own, False)), (own.python,)
+    if own := whole.verified_in:  # The builders can run there, so a user needs no second torch.
+        spec = replace(spec, torch_origin=InstalledTorch(own, is_private=False))
+        pythons = (own.python,) if whole.is_only_there else pythons
     materials = MaterialsSpec(spec, cell.cuda, tools, recipe.cuda_headers, pythons, recipe.torch)
     asked = tuple(_questions(recipes, cell, release))
     name = fork.name if fork else release

@@ -19,7 +19,8 @@ VARIABLES = {
     "In a job": {
         "DS_PREBUILT_OPS": (
             "What happens to an op that no wheel serves. `strict`, the default, raises an error. "
-            "`fallback` warns, and lets DeepSpeed compile it. `off` lets it compile every op."
+            "`fallback` warns, and lets DeepSpeed compile it. `off` lets it compile every op. "
+            "It overrides the mode that `ds-prebuilt-ops mode` has kept."
         ),
         loading.TORCH_COMPILE: (
             "Whether DeepSpeed's own `torch.compile` functions are compiled: `on`, `off`, or by "

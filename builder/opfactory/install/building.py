@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from .. import matrix, pipeline
 from ..backends import HostBackend
 from ..blueprint import resolve
-from ..cell import Cell, ExactCell, Installed
+from ..cell import Cell, ExactCell, Installed, PortableCell, Releases
 from ..errors import FactoryError, NoNetworkError
 from ..job import Job
 from ..provision import conda, existing
 from ..provision.pinned import TamperedError
 from ..system import resources
 from ..verify import OpenWheel
-from . import wheel_cache
+from . import graft, wheel_cache
 from .offers import Offers, describe_yank
 from .requirement import WheelRequirement
 from .reuse import Candidate
@@ -38,9 +40,10 @@ def complete(
     if missing() or for_exact:
         conda.check_reachable(job)
     cell = requirement.portable_cell
-    if cell and for_portable and existing.has_released_deepspeed(job, requirement.found):
+    if cell and for_portable:
         try:
-            in_hand["portable"] = _built(job, cell, offers)
+            wheel = _portable(requirement, cell, for_portable, in_hand.get("portable"))
+            in_hand["portable"] = _built(wheel, offers)
         except FactoryError as error:
             if isinstance(error, NoNetworkError | TamperedError) or resources.is_disk_full(error):
                 raise
@@ -50,17 +53,36 @@ def complete(
         exact = _exact_cell(requirement, for_exact | requirement.ops_in(replaced))
         if isinstance(exact.deepspeed, Installed):
             job.progress("this DeepSpeed's op sources are no release's, so the wheel fits only it")
-        in_hand["exact"] = _built(job, exact, offers)
+        in_hand["exact"] = _built(build_cell(job, exact), offers)
     return list(in_hand.values())
 
 
-def build_cell(job: Job, cell: Cell) -> OpenWheel:
+def _portable(
+    requirement: WheelRequirement, cell: PortableCell, ops: set[str], base: Candidate | None
+) -> OpenWheel:
+    """Of a fork, only the ops are compiled that the wheel in hand lacks."""
+    job, found = requirement.job, requirement.found
+    if existing.has_released_deepspeed(job, found):
+        return build_cell(job, cell)
+    cell = replace(cell, deepspeed=Releases((), (Installed(cell.releases[0], found),)))
+    few = requirement.narrowed(cell, ops)
+    if base and graft.takes_grafts(base.manifest, few.cuda):
+        job.progress("this DeepSpeed's sources are no release's; keeping the ops that still fit")
+        return build_cell(job, few, partial(graft.write, job.recipes, found, base))
+    return build_cell(job, cell)
+
+
+def build_cell(
+    job: Job, cell: Cell, finish: Callable[[OpenWheel, Path], Path] | None = None
+) -> OpenWheel:
+    """``finish`` makes the wheel to keep of the verified one, in that folder."""
     gpus = f", for the GPU architectures {' '.join(cell.gpu_arch)}" if cell.gpu_arch else ""
     job.progress(f"building {', '.join(cell.ops)}{gpus}")
     blueprint = resolve(job, cell)
     with job.cache.scratch() as scratch:
         job = replace(job, emulates=False)
         built, verified = pipeline.produce(job, blueprint, HostBackend(), scratch)
+        built = finish(OpenWheel.read(built), scratch) if finish else built
         # Without a record of checks, `publish` makes them all, if it can fetch the stack.
         return wheel_cache.keep_built(
             job, built, [] if blueprint.target.is_of_releases else verified
@@ -72,8 +94,7 @@ def _exact_cell(requirement: WheelRequirement, ops: set[str]) -> ExactCell:
     return existing.with_origins(requirement.job, cell, requirement.found, only_there=False)
 
 
-def _built(job: Job, cell: Cell, offers: Offers) -> Candidate:
-    wheel = build_cell(job, cell)
+def _built(wheel: OpenWheel, offers: Offers) -> Candidate:
     if offer := offers.yank_of(wheel.manifest):
         raise FactoryError(
             f"{describe_yank(offer)}\nBuilding gave ops of that wheel, so nothing was changed. Ask "

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
-from .. import matrix
+from .. import __version__, matrix
 from ..blueprint import resolve
 from ..cell import Cell, ExactCell, InstalledTorch, PortableCell
 from ..ds_prebuilt_ops.loading import gpu, sources
@@ -25,6 +26,8 @@ from ..matrix import exact, spelling
 from ..provision import builders, existing
 from .offers import Offers
 from .present import Present
+
+_Cell = TypeVar("_Cell", ExactCell, PortableCell)
 
 
 @dataclass(frozen=True)
@@ -100,11 +103,14 @@ class WheelRequirement:
 
     def fits(self, manifest: Manifest) -> bool:
         is_misfit = sources.wheel_differences(manifest, self.found.environment)
-        return not is_misfit and self._has_its_torch(manifest)
+        is_too_narrow = self.options.wheelhouse and len(manifest.pythons) == 1
+        return not (is_misfit or is_too_narrow) and self._has_its_torch(manifest)
 
     def changes_since(self, manifest: Manifest) -> list[str]:
         """Say what would be different, if a wheel that was built here were built again now."""
         target = manifest.target
+        if manifest.inputs.get("forks"):  # Its ops are judged by their sources and flags alone.
+            return [] if manifest.inputs["factory"] == __version__ else ["opfactory has changed"]
         try:
             cell: Cell | None = self.portable_cell
             if not target.is_portable:
@@ -134,7 +140,15 @@ class WheelRequirement:
             cell.target(recipes.toolchain.glibc), self.found.environment
         ):
             return None
-        return replace(cell, verified_in=self.found)
+        return replace(cell, verified_in=self.found, is_only_there=not self.options.wheelhouse)
+
+    def narrowed(self, cell: PortableCell, ops: Collection[str]) -> PortableCell:
+        """It has these ops, and those that must come from the same build."""
+        few = _with_only(cell, ops)
+        recipes = (self.job.recipes.ops.ops[name] for name in few.ops)
+        if any(recipe.has_device_code(self._release) for recipe in recipes):
+            return few
+        return replace(few, cuda=CPU, gpu_arch=())
 
     def portable_ops(self) -> set[str]:
         cell = self.portable_cell
@@ -147,13 +161,7 @@ class WheelRequirement:
 
     def exact_cell(self, ops: Collection[str]) -> ExactCell:
         """It has these ops, and those that must come from the same build."""
-        whole, wanted = self._exact_cell, set(ops)
-        wanted |= FAMILY if wanted & FAMILY else set()
-
-        def among(names: Iterable[str]) -> tuple[str, ...]:
-            return tuple(name for name in names if name in wanted)
-
-        return replace(whole, ops=among(whole.ops), named_ops=among(whole.named_ops))
+        return _with_only(self._exact_cell, ops)
 
     @cached_property
     def _exact_cell(self) -> ExactCell:
@@ -239,3 +247,12 @@ class WheelRequirement:
         recipe, usable = self.job.recipes.ops.ops.get(name), self.found.torch.flavour.accelerators
         offering = (one for one in usable if recipe and one in recipe.accelerators(self._release))
         return next(offering, usable[0] if recipe else None)
+
+
+def _with_only(whole: _Cell, ops: Collection[str]) -> _Cell:
+    wanted = {*ops, *(FAMILY if FAMILY.intersection(ops) else ())}
+
+    def among(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in wanted)
+
+    return replace(whole, ops=among(whole.ops), named_ops=among(whole.named_ops))

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from typing import Any
 from urllib.parse import quote
 
-from ..ds_prebuilt_ops.spec.manifest import Manifest
+from ..ds_prebuilt_ops.spec.manifest import FORK_MARK, Manifest
 from ..ds_prebuilt_ops.spec.names import flavour
 
 PATH = "sboms/opfactory.cdx.json"
@@ -23,8 +23,9 @@ def document(manifest: Manifest, included: Collection[str]) -> bytes:
     releases = {name: found["source_sha256"] for name, found in manifest.releases.items()}
     releases = releases or {target.deepspeed: manifest.source_sha256}
     components = [_component("pypi", "deepspeed", *release) for release in releases.items()]
-    if not target.deepspeed_is_release:
-        components[0]["modified"] = True
+    for name, component in zip(releases, components, strict=True):
+        if FORK_MARK in name or not target.deepspeed_is_release:
+            component["modified"] = True
     # Its headers are compiled in. Its libraries are not in the wheel.
     headers = manifest.inputs.get("torch_headers")
     torch = f"{headers}+cpu" if headers else f"{target.torch}+{flavour(target.cuda)}"
@@ -37,7 +38,7 @@ def document(manifest: Manifest, included: Collection[str]) -> bytes:
         found = _component(kind, package["name"], package["version"], package["sha256"])
         if package["name"] in included or kind == "pypi":
             components.append(found)
-        elif package["role"] != "libraries":
+        elif package["role"] not in ("libraries", "torch-headers"):
             # Parts of the compilers' static runtimes are linked in.
             tools[found["purl"]] = found
     bill = {

@@ -21,8 +21,13 @@ _CUDA_BYTES, _OTHER_BYTES = 3 * 10**9, 10**9
 """More than a prefix takes, with its downloads."""
 
 
-def install(job: Job, label: str, specs: Sequence[str], arch: str | None = None) -> Download:
-    """Return a prefix whose programs and libraries are for ``arch``, or for this machine."""
+def install(
+    job: Job, label: str, specs: Sequence[str], arch: str | None = None, only: Sequence[str] = ()
+) -> Download:
+    """Return a prefix whose programs and libraries are for ``arch``, or for this machine.
+
+    With ``only``, it has those files and folders of the one package named, and nothing else.
+    """
     subdir = job.recipes.toolchain.machines[arch or host_arch()].subdir
 
     def fill(path: Path, pins: list[Pin] | None) -> list[Pin]:
@@ -32,7 +37,7 @@ def install(job: Job, label: str, specs: Sequence[str], arch: str | None = None)
             job.cache.make_room(label, _CUDA_BYTES if label == "cuda" else _OTHER_BYTES)
         try:
             with contextlib.closing(in_use.Use(job.cache.root / CONDA)):
-                installed = asyncio.run(_solve_and_install(job, specs, pins, subdir, path))
+                installed = _fill(job, specs, pins, subdir, path, only)
         except (pinned.MismatchError, FactoryError):
             raise
         except Exception as error:  # rattler's errors have no common base.
@@ -73,9 +78,33 @@ def licences(prefix: Download, package: str) -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-async def _solve_and_install(
-    job: Job, specs: Sequence[str], pins: list[Pin] | None, subdir: str, prefix: Path
+def _fill(
+    job: Job,
+    specs: Sequence[str],
+    pins: list[Pin] | None,
+    subdir: str,
+    prefix: Path,
+    only: Sequence[str],
 ) -> list[Pin]:
+    if not only:
+        return asyncio.run(_solve_and_install(job, specs, pins, subdir, prefix, None))
+    with job.cache.scratch() as scratch:
+        found = asyncio.run(_solve_and_install(job, specs, pins, subdir, scratch / "all", scratch))
+        for name in only:
+            (prefix / name).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / "all" / name).rename(prefix / name)
+    return found
+
+
+async def _solve_and_install(
+    job: Job,
+    specs: Sequence[str],
+    pins: list[Pin] | None,
+    subdir: str,
+    prefix: Path,
+    alone_in: Path | None,
+) -> list[Pin]:
+    """``alone_in`` is a folder for the download of one package, without what it depends on."""
     import rattler  # Slow to import, and most runs install nothing.
 
     from .conda_forge import Connection
@@ -97,6 +126,8 @@ async def _solve_and_install(
             for name, version in system.items()
         ],
     )
+    if alone_in:
+        records = [one for one in records if one.name.normalized == specs[0].split()[0]]
     found = [
         {
             "name": record.name.normalized,
@@ -113,7 +144,7 @@ async def _solve_and_install(
     await rattler.install(
         records,
         prefix,
-        cache_dir=downloads / "packages",
+        cache_dir=(alone_in or downloads) / "packages",
         config=config,
         client=client,
         platform=rattler.Subdir(subdir),

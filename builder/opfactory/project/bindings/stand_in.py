@@ -37,8 +37,8 @@ _STOOD_IN_FOR = {
     "torch/headeronly/version.h": ("torch/version.h",),
 }
 _COMES_WITH_TORCH = ("-lc10", "-ltorch", "-lcudart", "-lcublas", "-lcurand")
-_BY_TORCHS_VERSION = ("-std=", "-D_GLIBCXX_USE_CXX11_ABI", "-DPYBIND11_")
-"""The builders may have run on any torch, whose headers these are for."""
+_BY_TORCHS_VERSION = ("-D_GLIBCXX_USE_CXX11_ABI", "-DPYBIND11_")
+"""The builders may have run on any torch. These flags, and its C++ standard, are for its headers."""
 _STANDARD = "-std=c++20"
 _LINK = (f"-Wl,--version-script={_STAND_IN}/exports.map",)
 
@@ -70,10 +70,11 @@ class StandIn(Binding):
 
         def adapted(source: SourceFile) -> SourceFile:
             more = ["-Xfatbin=-compress-all"] if source.path.endswith(".cu") else added
-            flags = (flag for flag in source.flags if not flag.startswith(_BY_TORCHS_VERSION))
-            return replace(source, flags=(*flags, _STANDARD, *more))
+            kept = (flag for flag in source.flags if not flag.startswith(_BY_TORCHS_VERSION))
+            flags = (_STANDARD if flag.startswith("-std=") else flag for flag in kept)
+            return replace(source, flags=(*flags, *more))
 
-        sources = (*extension.sources, *(SourceFile(path, ("-O2",)) for path in ours))
+        sources = (*extension.sources, *(SourceFile(path, (_STANDARD, "-O2")) for path in ours))
         return replace(
             extension,
             sources=tuple(map(adapted, sources)),
