@@ -50,13 +50,24 @@ class Wheels:
         self._site = site
         """The folder of that environment's loader, which has its mode."""
         self._sha256 = functools.cache(sources.sha256_of)  # An op's versions have the same paths.
+        self._unchanged = functools.cache(self._find_unchanged)
 
     @classmethod
-    def installed_in(cls, here: Environment) -> Wheels:
+    def for_a_job(cls, here: Environment) -> Wheels:
+        """It answers as ``installed_in`` does. For an unchanged release it reads far less."""
+        release = here.deepspeed.version if here.deepspeed else None
+        found = cls.installed_in(here, release)
+        excerpts = (one for one in found.fitting if release in one.manifest.releases)
+        if all(found._has_all_as_released(wheel, release or "") for wheel in excerpts):
+            return found
+        return cls.installed_in(here)
+
+    @classmethod
+    def installed_in(cls, here: Environment, release: str | None = None) -> Wheels:
         fitting, misfits = [], []
         for package in (BINARY_PACKAGE, PORTABLE_PACKAGE):
             try:
-                wheel = installed.find_in(package)
+                wheel = installed.find_in(package, release)
                 if wheel and (found := sources.wheel_differences(wheel.manifest, here)):
                     from . import refusals
 
@@ -162,6 +173,15 @@ class Wheels:
         wheel.check(op, instruction_set)
         return Choice(wheel, op, instruction_set)
 
+    def _has_all_as_released(self, wheel: InstalledWheel, release: str) -> bool:
+        manifest, deepspeed = wheel.manifest, self.here.deepspeed
+        if (
+            not deepspeed
+            or deepspeed.builders != manifest.releases[release]["builders_fingerprint"]
+        ):
+            return False
+        return all(op in self._unchanged(wheel, op.builder) for op in manifest.ops)
+
     def _suits_torch(self, op: Op) -> bool:
         """Another vendor's GPUs get neither CUDA code, nor an op that lacks its GPU half."""
         torch = self.here.torch
@@ -210,7 +230,7 @@ class Wheels:
             return list(self.fitting)
         return sorted(self.fitting, key=rank, reverse=True)
 
-    def _unchanged(self, wheel: InstalledWheel, builder: str) -> list[Op]:
+    def _find_unchanged(self, wheel: InstalledWheel, builder: str) -> list[Op]:
         """Return the versions of an op that were compiled from this DeepSpeed's files."""
         target, deepspeed = wheel.manifest.target, self.here.deepspeed
         versions = (op for op in wheel.manifest.ops if op.builder == builder)

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from ..errors import OpUnavailableError
-from ..spec.manifest import Manifest, Op
+from ..spec.manifest import EXCERPT, Manifest, Op
 from .sources import sha256_of
 
 
@@ -93,13 +93,16 @@ class InstalledWheel:
         return True
 
 
-def find_in(package: str) -> InstalledWheel | None:
+def find_in(package: str, release: str | None = None) -> InstalledWheel | None:
+    """With a ``release``, its manifest is only the excerpt for that one, if the wheel has such."""
     spec = importlib.util.find_spec(package)
     if spec is None or spec.origin is None:
         return None
-    manifest = Path(spec.origin).with_name("manifest.json")
+    folder = Path(spec.origin).parent
+    manifest = folder / EXCERPT.format(release)
+    manifest = manifest if release and manifest.exists() else folder / "manifest.json"
     try:
-        return InstalledWheel(manifest.parents[1], Manifest.loads(manifest.read_bytes()))
+        return InstalledWheel(folder.parent, Manifest.loads(manifest.read_bytes()))
     except OSError as error:
         raise _damaged(error) from error
 

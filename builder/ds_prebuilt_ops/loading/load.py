@@ -32,7 +32,7 @@ def wheels() -> Wheels:
 
 @functools.cache
 def _wheels() -> Wheels:
-    return Wheels.installed_in(environment.current())
+    return Wheels.for_a_job(environment.current())
 
 
 def load(name: str, builder: str, stock: object) -> ModuleType:

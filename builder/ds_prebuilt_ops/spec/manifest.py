@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import string
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from .. import __version__
@@ -20,6 +20,8 @@ STABLE_NANOBIND = "3.12"
 """From this Python on, one of a portable wheel's ``shared`` libraries serves all."""
 FORK_MARK = "+fork."
 """In a portable wheel, a fork stands among the releases, with this and a hash after its version."""
+EXCERPT = "releases/{}.json"
+"""Beside the manifest of a portable wheel of several releases, which takes long to read."""
 
 _T = TypeVar("_T")
 
@@ -138,6 +140,15 @@ class Manifest:
         helper = [self.triton.file] if self.triton else []
         of_ops = (path for op in self.ops for path in op.files.values())
         return [self.cpu_probe, *helper, *self.shared, *of_ops]
+
+    def excerpt(self, release: str) -> Manifest:
+        """Return what a job needs of it, if its DeepSpeed is that release, unchanged."""
+        ops = [replace(op, releases=[release]) for op in self.ops if release in op.releases]
+        others = {path for op in self.ops for path in op.paths}.difference(
+            *(op.paths for op in ops)
+        )
+        hashes = {path: sha256 for path, sha256 in self.hashes.items() if path not in others}
+        return replace(self, ops=ops, hashes=hashes, toolchain=[])
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, sort_keys=True) + "\n"

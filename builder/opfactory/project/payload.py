@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..ds_prebuilt_ops.spec.manifest import Manifest
+from ..ds_prebuilt_ops.spec.manifest import EXCERPT, Manifest
 from ..ds_prebuilt_ops.spec.wheelfile import dist_info
 from ..provision.toolchain import Toolchain
 from ..recipes import Recipes
@@ -33,8 +33,14 @@ def descriptions(
     recipes: Recipes, manifest: Manifest, licences: dict[str, bytes], included: set[str]
 ) -> dict[str, bytes]:
     info = dist_info(manifest.target.distribution, str(manifest.version))
+    releases = manifest.published_releases if len(manifest.releases) > 1 else []
+    excerpts = {
+        f"{manifest.target.package}/{EXCERPT.format(one)}": manifest.excerpt(one).dumps().encode()
+        for one in releases
+    }
     return {
         manifest.target.manifest_path: manifest.dumps().encode(),
+        **excerpts,
         f"{info}/METADATA": metadata.core_metadata(manifest, list(licences), recipes),
         f"{info}/{sbom.PATH}": sbom.document(manifest, included),
         **{f"{info}/licenses/{name}": text for name, text in licences.items()},

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterator
 
 from ..ds_prebuilt_ops.spec.filenames import wheel_name
+from ..ds_prebuilt_ops.spec.manifest import EXCERPT, Manifest
 from ..project import sbom
 from .wheel import OpenWheel
 
@@ -27,6 +28,10 @@ def problems(wheel: OpenWheel) -> Iterator[str]:
             yield f"{path} has no hash in the manifest"
         elif hashlib.sha256(wheel.files[path]).hexdigest() != manifest.hashes[path]:
             yield f"{path} does not match its hash in the manifest"
+    for release in manifest.releases:
+        path = f"{manifest.target.package}/{EXCERPT.format(release)}"
+        if path in wheel.files and Manifest.loads(wheel.files[path]) != manifest.excerpt(release):
+            yield f"{path} does not agree with the manifest"
     if not any(path.endswith(f".dist-info/{sbom.PATH}") for path in wheel.files):
         yield "its bill of materials is missing"
     if not any(".dist-info/licenses/deepspeed/LICENSE" in path for path in wheel.files):

@@ -151,15 +151,12 @@ def all_that_runs(
     With a ``release``, the ops of other releases do not count.
     """
     manifest = wheel.manifest
+    manifest = manifest.excerpt(release) if release and manifest.releases else manifest
     left_out: dict[str, Any] = {} if with_sources else {"sources": {}, "absent": []}
-    ops = [op for op in manifest.ops if release is None or release in (op.releases or [release])]
-    unused = {path for op in manifest.ops for path in op.paths}.difference(
-        *(op.paths for op in ops)
-    )
     return [
         identity.of_factory(),
-        {name: sha256 for name, sha256 in manifest.hashes.items() if name not in unused},
-        [asdict(replace(op, releases=[], **left_out)) for op in ops],
+        manifest.hashes,
+        [asdict(replace(op, releases=[], **left_out)) for op in manifest.ops],
         manifest.instruction_sets,
     ]
 
