@@ -13,7 +13,7 @@ import os
 import platform
 import sys
 
-from . import calls, cost, factory, install, portable, replay, training
+from . import calls, cost, factory, inference, install, portable, replay, training
 from .bench import Bench
 
 SUITES = {
@@ -21,6 +21,7 @@ SUITES = {
     "cpu": cost.cold_cpu,
     "every-gpu": cost.every_gpu,
     "idle": factory.idle,
+    "inference": inference.measure,
     "install": install.measure,
     "portable": portable.measure,
     "replay": replay.measure,
@@ -31,9 +32,11 @@ SUITES = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    portable.add_options(parser)
     replay.add_options(parser)
     options = parser.parse_args()
-    names, suites = options.suites or list(SUITES), {"replay": replay.with_options(options)}
+    names = options.suites or list(SUITES)
+    suites = {"portable": portable.with_options(options), "replay": replay.with_options(options)}
     if unknown := set(names) - set(SUITES):
         parser.error(f"there is no suite {min(unknown)}. Use: {', '.join(SUITES)}")
     cores = len(os.sched_getaffinity(0))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from opfactory import pipeline
@@ -22,6 +23,17 @@ from .factory import CPU_TORCH, CUDA_TORCH
 from .runs import Factory, cpu_seconds
 
 
+def compile_times(project: Project, build: Callable[[], Path]) -> tuple[Path, dict[str, float]]:
+    """Return the project's wheel, and the CPU seconds of each object."""
+    root, step = project.layout.root, '"$$PYTHON" -I -S compile_object.py'
+    probe = shlex.quote(str(Path(__file__).with_name("probes") / "timed.py"))
+    timed = f'"$$PYTHON" -I -S {probe} times $out {step}'
+    (root / "build.ninja").write_text((root / "build.ninja").read_text().replace(step, timed))
+    wheel = build()
+    rows = map(str.split, (root / "times").read_text().splitlines())
+    return wheel, {output: float(seconds) for output, seconds in rows}
+
+
 class _Timing(HostBackend):
     """Notes the time of each compile that only one instruction set needs."""
 
@@ -30,12 +42,8 @@ class _Timing(HostBackend):
 
     def build_wheel(self, job: Job, project: Project, folder: Path) -> Path:
         root, sets = project.layout.root, project.manifest.instruction_sets
-        probe = shlex.quote(str(Path(__file__).with_name("probes") / "timed.py"))
-        step = '"$$PYTHON" -I -S compile_object.py'
+        wheel, times = compile_times(project, partial(super().build_wheel, job, project, folder))
         graph = (root / "build.ninja").read_text()
-        timed = f'"$$PYTHON" -I -S {probe} times $out {step}'
-        (root / "build.ninja").write_text(graph.replace(step, timed))
-        wheel = super().build_wheel(job, project, folder)
         # An op that has one file needs that on every CPU.
         single = [
             path
@@ -46,10 +54,10 @@ class _Timing(HostBackend):
         for_all = "".join(
             line for line in graph.splitlines() if any(path in line for path in single)
         )
-        for output, seconds in map(str.split, (root / "times").read_text().splitlines()):
+        for output, seconds in times.items():
             name = json.loads((root / f"{output}.json").read_text())["label"].split()[-1]
             if name in sets and output not in for_all:
-                self.seconds[name] += round(float(seconds))
+                self.seconds[name] += round(seconds)
         return wheel
 
 

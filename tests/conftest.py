@@ -14,6 +14,7 @@ pytest_plugins = ["support.containers", "support.environments", "support.servers
 
 _OWN_STACK = {"async_io", "bits", "portable", "portable_install", "quiet_import", "releases"}
 _OWN_STACK |= {"small_cuda_cell", "torch_compile", "triton_helper"}
+_OWN_STACK |= {"device_objects", "portable_gaps"}
 _IN_THE_SHORT_RUN = {
     "test_the_quick_cell_is_built_verified_and_published",
     "test_running_again_does_nothing",

@@ -8,9 +8,8 @@ from dataclasses import replace
 import pytest
 
 from opfactory.backends import HostBackend
-from opfactory.errors import FactoryError
+from opfactory.cell import host_arch
 from opfactory.provision.environments import CondaSpec
-from opfactory.system.process import CommandError
 from opfactory.verify import OpenWheel, clean_room
 from support import forks, real, tiny, tools
 from support.comparison import IN_CI, Comparison, assert_untouched, hashes
@@ -23,6 +22,8 @@ BUILDERS = [
     "AsyncIOBuilder",
     "UtilsBuilder",
 ]
+REFLOW = ["ReflowCPUAdamBuilder", "ReflowCPULionBuilder"] if host_arch() == "x86_64" else []
+BUILDERS += REFLOW
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +69,7 @@ def test_it_is_verified_on_other_torches_and_needs_none(built):
     "builders",
     [
         ["CPUAdamBuilder", "FusedAdamBuilder", "ShareMemCommBuilder"],
-        pytest.param(["CPUAdagradBuilder", "CPULionBuilder"], marks=pytest.mark.slow),
+        pytest.param(["CPUAdagradBuilder", "CPULionBuilder", *REFLOW], marks=pytest.mark.slow),
     ],
     ids=" ".join,
 )
@@ -221,18 +222,6 @@ def test_a_fork_gets_each_op_that_it_has_not_changed(comparison, python, tmp_pat
 @pytest.mark.slow
 def test_a_builder_counts_by_what_it_asks_for(comparison, python, tmp_path):
     forks.check_builders(python, comparison.stack.paths[1] / "deepspeed", tmp_path)
-
-
-def test_a_newer_release_that_does_not_compile_is_named_with_the_way_out(built, job, tmp_path):
-    class Failing(HostBackend):
-        def build_wheel(self, *_):
-            raise CommandError("compiling", 1, "error: 'class at::Tensor' has no member named 'mT'")
-
-    recipes = replace(job.recipes, newest_release="0.20.2")
-    job = replace(job, recipes=recipes, plain=True)
-    cell = replace(tiny.cell_of(job, built.folder), ops=("cpu_lion",))
-    with pytest.raises(FactoryError, match=r"'mT'\nDeepSpeed 0.20.3 is newer.*exact wheels"):
-        real.produce(job, cell, Failing(), tmp_path)
 
 
 @pytest.mark.slow

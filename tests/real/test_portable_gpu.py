@@ -13,8 +13,7 @@ from pathlib import Path
 import ninja
 import pytest
 
-from benchmarks import baseline, sameness
-from opfactory.backends import HostBackend, parts
+from benchmarks import baseline, gpu_runtime, sameness
 from opfactory.blueprint import resolve
 from opfactory.cell import host_arch
 from opfactory.verify import OpenWheel, clean_room
@@ -42,7 +41,6 @@ CUDA_HALVES = {
     "cpu_adam": "CPUAdamBuilder",
     "cpu_lion": "CPULionBuilder",
 }
-AS_THE_DRIVER = ("-shared", "-Wl,-soname,libcuda.so.1")
 STACKS = [("0.20.4", "2.14.1", "13.0", "13.0")]
 """DeepSpeed, torch, its CUDA, and that of nvcc."""
 if host_arch() == "x86_64":  # This torch has no table for DLPack.
@@ -63,38 +61,20 @@ class Builds:
         self.stack = resolve(job, self.exact).parts[0].materials.stack.install(job)
         self.variables = baseline.variables(job, replace(self.exact, cuda=nvcc), self.stack, folder)
         self.variables |= {"DS_ACCELERATOR": "cuda", "DS_SKIP_CUDA_CHECK": "1"}
-        self.runtime = self._compile("libcuda.so.1", *AS_THE_DRIVER)
+        self.runtime = self.compile("libcuda.so.1", *gpu_runtime.AS_THE_DRIVER)
 
     def _cell(self, axes):
         (self.folder / "matrix.yaml").write_text(json.dumps(axes))
         return tiny.cell_of(self.job, self.folder)
 
-    def _compile(self, name, *flags):
-        command = [self.variables["CXX"], "-fPIC", *flags, tools.SUPPORT / "cudart.cpp"]
-        tools.run(*command, "-o", self.folder / name, base=self.variables)
-        return self.folder / name
+    def compile(self, name, *flags):
+        return gpu_runtime.compile_runtime(self.job, self.variables, self.folder / name, *flags)
 
     def install(self, name, own_runtime=None):
         """Return the portable wheel and a Python that has it, beside the CUDA torch."""
-        job, folder = self.job, self.folder / name
-        folder.mkdir()
-
-        class Relinking(HostBackend):
-            def build_wheel(self, job, project, out):
-                graph = project.layout.root / "build.ninja"
-                text = re.sub(r"\S+/libcudart_static\.a", str(own_runtime), graph.read_text())
-                graph.write_text(text)
-                return super().build_wheel(job, project, out)
-
-        # Such an op loads only beside the stand-in, so it is neither verified nor kept.
-        blueprint, backend = (
-            resolve(job, self.portable),
-            Relinking() if own_runtime else HostBackend(),
-        )
-        (part,) = blueprint.parts
-        blueprint = replace(blueprint, parts=(replace(part, is_kept=False),))
-        wheel = parts.compile_all(job, blueprint, [part.materials.install(job)], backend, folder)
-        return OpenWheel.read(wheel), clean_room.make(job, self.stack, folder, wheel)
+        (folder := self.folder / name).mkdir()
+        wheel = gpu_runtime.unverified_wheel(self.job, self.portable, own_runtime, folder)
+        return OpenWheel.read(wheel), clean_room.make(self.job, self.stack, folder, wheel)
 
     def run(self, *command, **own):
         variables = self.variables | {"LD_PRELOAD": self.runtime} | own
@@ -136,7 +116,7 @@ def jit(builds):
 @pytest.fixture(scope="module")
 def listened_to(builds):
     """A Python whose portable ops have the stand-in for their runtime."""
-    own_runtime = builds._compile("cudart.o", "-c", "-DOWN_COPY")
+    own_runtime = builds.compile("cudart.o", *gpu_runtime.AS_AN_OPS_OWN)
     return builds.install("listened-to", own_runtime)[1]
 
 
@@ -201,7 +181,9 @@ def test_an_old_driver_is_named(builds, tmp_path):
     (tmp_path / "old.cpp").write_text(
         'extern "C" int cuDriverGetVersion(int *found) { return *found = 11080, 0; }'
     )
-    old = builds._compile(tmp_path / "libcuda.so.1", *AS_THE_DRIVER, tmp_path / "old.cpp")
+    old = builds.compile(
+        tmp_path / "libcuda.so.1", *gpu_runtime.AS_THE_DRIVER, str(tmp_path / "old.cpp")
+    )
     code = (
         "import sys, torch\nsys.modules['triton'] = None\n"
         "from deepspeed.ops.op_builder import QuantizerBuilder\n"

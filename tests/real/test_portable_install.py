@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -93,6 +92,44 @@ def test_deepspeed_comes_with_its_ops_and_a_distributions_patch_costs_no_build(o
         builder.write_text(stock)
 
 
+def test_an_edited_kernel_is_compiled_alone_and_the_other_ops_stay(opfactory, user):
+    def files():
+        found = user.load("CPULionBuilder", "AsyncIOBuilder")
+        return [found[name]["load"] for name in ("CPULionBuilder", "AsyncIOBuilder")]
+
+    opfactory("install", user.python)
+    before, source = files(), user.site / "deepspeed/ops/csrc/lion/cpu_lion.cpp"
+    stock = source.read_text()
+    try:
+        for text in ("First edit", "Second edit"):
+            source.write_text(stock.replace("DeepSpeed CPU Lion (C++)", text))
+            built = opfactory("install", user.python)
+            assert "building cpu_lion\n" in built.stderr
+            assert built.stdout.startswith("built and installed: the portable wheel\n")
+            lion, aio = files()
+            assert (text.encode() in Path(lion).read_bytes(), aio) == (True, before[1])
+        assert len(list(user.site.glob("ds_prebuilt_ops_portable/*/baseline/cpu_lion*"))) == 2
+        assert opfactory("install", user.python).stdout.startswith("already installed")
+    finally:
+        source.write_text(stock)
+    assert files() == before
+
+
+@pytest.mark.slow
+def test_a_fork_that_uses_more_of_torch_gets_an_exact_wheel_for_that_op(opfactory, user):
+    opfactory("install", user.python)
+    source = user.site / "deepspeed/ops/csrc/lion/cpu_lion.cpp"
+    stock = source.read_text()
+    source.write_text(f"{stock}\nat::Tensor more(at::Tensor x) {{ return x.mT(); }}\n")
+    try:
+        assert "the portable wheel will not do here" in opfactory("install", user.python).stderr
+        found = user.load("CPULionBuilder", "CPUAdamBuilder")
+    finally:
+        source.write_text(stock)
+    assert "/ds_prebuilt_ops_bin/" in found["CPULionBuilder"]["load"]
+    assert "/ds_prebuilt_ops_portable/" in found["CPUAdamBuilder"]["load"]
+
+
 @pytest.mark.slow
 def test_under_signals_it_trains_with_nvme_offload_to_the_jits_bits(opfactory, user, job, tmp_path):
     opfactory("install", user.python)
@@ -104,17 +141,6 @@ def test_under_signals_it_trains_with_nvme_offload_to_the_jits_bits(opfactory, u
     assert "/test-jit/" in theirs["file"]
     assert ours["signals"] > 100
     assert ours["hashes"] == theirs["hashes"]
-
-
-@pytest.mark.slow
-def test_an_op_that_needs_an_exact_wheel_gets_one_beside_it(opfactory, user, job):
-    for earlier in list(job.cache.folder("wheels").glob("*/ds_prebuilt_ops_bin-*.whl")):
-        shutil.rmtree(earlier.parent)  # The tests' cache outlives a run.
-    opfactory("install", user.python)
-    said = opfactory("install", user.python, "--ops", "reflow_cpu_lion").stdout
-    assert said.startswith("built and installed: 1+ds.0.20.3.torch.2.13.0.cpu.1")
-    assert re.search(r"(?s)portable, .*cpu_adam.*exact, \w+: reflow_cpu_lion\n", said)
-    assert opfactory("install", user.python).stdout.startswith("already installed: the portable")
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from opfactory.ds_prebuilt_ops.spec.names import BINARY_PACKAGE, MANIFEST_PATH
 from opfactory.provision import deepspeed, pip
 from support import real, standins, tools
 
-MATRIX = matrix.read(tools.REPOSITORY / "matrix.yaml", None, recipes.load())
+MATRIX = matrix.read(tools.REPOSITORY / "matrix.yaml", "exact", recipes.load())
 
 
 @pytest.mark.parametrize("release", MATRIX.axes["deepspeed"], ids=str)

@@ -37,7 +37,7 @@ def job_accelerator(here: Environment) -> str:
     if named := os.environ.get("DS_ACCELERATOR") or next(plugged_in, None):
         return named
     if here.torch is None or here.torch.flavour.is_cpu:
-        folder = here.deepspeed and here.deepspeed.folder
+        folder = here.deepspeed.folder if here.deepspeed else None
         return "cpu" if accelerators.variables(folder, "cpu") else "cuda"
     return "xpu" if here.torch.flavour.startswith("xpu") else "cuda"
 

@@ -32,7 +32,7 @@ def estimate(cells: Sequence[PlannedCell]) -> Estimate:
         stack = (cell.deepspeed, cell.torch, cell.cuda, cell.arch)
         gpus = _USUAL_GPU_ARCHS if "auto" in cell.gpu_arch else len(cell.gpu_arch)
         if isinstance(cell, PortableCell):
-            seconds += _PORTABLE_CELL + _PORTABLE_RELEASE * len(cell.releases)
+            seconds += _PORTABLE_CELL + _PORTABLE_RELEASE * len((*cell.releases, *cell.forks))
         elif cell.flavour.is_cpu:
             seconds += _CPU_CELL * len(cell.ops) / _CPU_OPS
         else:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from opfactory import blueprint, matrix
-from opfactory.cell import ExactCell, PortableCell
+from opfactory.cell import Checkout, ExactCell, PortableCell
 from opfactory.errors import InputError
 from opfactory.schedule import fanout
 
@@ -53,6 +53,38 @@ def test_in_an_exact_cell_too_a_newer_gpu_gets_the_code_that_runs_on_it(plan):
     ]
 
 
+def test_old_cpu_optimizers_are_asked_for_with_their_cuda_half_and_without(plan, job):
+    (cell,) = plan(deepspeed=["0.14.2", "0.14.3"], cuda="12.8", ops="cpu_adam").cells
+    asked = [
+        [(one.accelerator, one.cell.cuda) for one in part.questions]
+        for part in blueprint.resolve(job, cell).parts
+    ]
+    on_the_host = [("cpu", "cpu"), ("cuda", "cpu")]
+    assert asked == [[*on_the_host, ("cuda", "12.8")], on_the_host]
+
+
+def test_the_evoformer_of_old_releases_is_built_for_each_generation(plan, job):
+    (cell,) = plan(deepspeed="0.15.0", cuda="12.8", ops="evoformer_attn").cells
+    (part,) = blueprint.resolve(job, cell).parts
+    assert {one.gpu: one.cell.gpu_arch for one in part.questions} == {
+        "7.0": ("7.0",),
+        "8.0": ("8.0", "9.0", "10.0", "12.0+PTX"),
+    }
+
+
+def test_each_release_is_verified_on_a_torch_with_which_it_imports(plan, job):
+    for arch, newer in {"x86_64": "2.13.0", "aarch64": "2.10.0"}.items():
+        (cell,) = plan(deepspeed=["0.12.4", "0.20.3"], arch=arch).cells
+        stacks = blueprint.resolve(job, cell).verification.environments[:2]
+        assert [one.target.torch for one in stacks] == [newer, "2.1.2"]
+
+
+def test_a_fork_joins_the_releases(plan, tmp_path):
+    (cell,) = plan(deepspeed=["0.20.3", {"path": "fork"}]).cells
+    assert (cell.releases, cell.forks) == (("0.20.3",), (Checkout(tmp_path / "fork"),))
+    assert plan(f"deepspeed={cell.forks[0]}", deepspeed={"path": "fork"}).cells[0].releases == ()
+
+
 def test_an_op_brings_those_that_it_loads(plan):
     assert plan(ops="async_io").cells[0].ops == ("async_io", "pin_memory")
 
@@ -81,11 +113,11 @@ def test_a_ci_job_selects_it(plan):
         ({"cuda": ["cpu", "12.8"]}, "they differ in `cuda`"),
         ({"cuda": "13.0", "gpu_arch": "V100"}, "cannot compile for 7.0"),
         ({"python": "3.11"}, "only with each other"),
-        ({"deepspeed": "0.14.5"}, "releases >=0.15, and not 0.14.5"),
-        ({"deepspeed": {"path": "fork"}}, "releases >=0.15, and not path:"),
+        ({"deepspeed": "0.12.3"}, "releases >=0.12.4.*, and not 0.12.3"),
         ({"ops": ["cpu_adam", "quantizer"]}, "quantizer, but it is for GPUs"),
-        ({"cuda": "12.8", "ops": "random_ltd"}, "random_ltd, but only exact wheels have it"),
+        ({"cuda": "12.8", "ops": "dc"}, "dc, but only exact wheels have it"),
         ({"deepspeed": "0.15.0", "ops": "pin_memory"}, "none of these releases has it"),
+        ({"arch": "aarch64", "ops": "reflow_cpu_adam"}, "kernels only for x86-64"),
         ({"include": {"deepspeed": "0.15.0", "revision": 2}}, "they differ in `revision`"),
     ],
 )

@@ -7,7 +7,7 @@ from opfactory.cell import AXES
 from support.tools import REPOSITORY
 
 
-@pytest.fixture(scope="module", params=[None, "pypi"])
+@pytest.fixture(scope="module", params=["exact", "pypi"])
 def cells(request, recipes):
     shipped = matrix.read(REPOSITORY / "matrix.yaml", request.param, recipes)
     return matrix.expand(shipped, recipes).cells

@@ -32,3 +32,10 @@ def test_ptx_is_a_flag_of_its_own():
         "-gencode=arch=compute_120,code=sm_120",
         "-gencode=arch=compute_120,code=compute_120",
     ]
+
+
+def test_a_companion_comes_only_with_its_architecture_and_only_once():
+    volta, turing, ampere = gencode.flags_for(["7.0", "7.5", "8.0"])
+    needed = {"7.0": "7.5"}
+    found = [gencode.companions(needed, one) for one in ([volta], [volta, turing], [ampere])]
+    assert found == [[turing], [], []]

@@ -83,21 +83,21 @@ def test_a_new_header_that_the_compiler_would_find_first(make, added):
     assert make(command, files | {added: "int added;\n"}).said == "compiled a"
 
 
-def test_a_key_has_only_the_compilers_and_the_torch_that_a_file_uses():
+def test_a_key_has_only_the_compilers():
     def keys(gcc="1", cuda="1", libraries="1", torch="2.13.0"):
         roles = {"gcc": gcc, "cuda": cuda, "libraries": libraries}
         packages = [{"role": k, "name": k, "sha256": v} for k, v in roles.items()]
         toolchain = SimpleNamespace(packages=packages)
         found = object_cache.Keys.of_cell(toolchain, torch)
-        return [found.gcc, found.for_nvcc(True), found.for_nvcc(False)]
+        return [found.gcc, found.nvcc]
 
     def changed(**other):
         return [old != new for old, new in zip(keys(), keys(**other), strict=True)]
 
-    assert changed(gcc="2") == [True, True, True]
-    assert changed(torch="2.14.1") == [False, True, False]
-    assert changed(cuda="2") == [False, True, True]
-    assert changed(libraries="2") == [False, False, False]
+    assert changed(gcc="2") == [True, True]
+    assert changed(torch="2.14.1") == [False, False]
+    assert changed(cuda="2") == [False, True]
+    assert changed(libraries="2") == [False, False]
 
 
 @pytest.mark.parametrize(

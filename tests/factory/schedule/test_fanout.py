@@ -47,7 +47,7 @@ def plan(tmp_path, recipes):
 
 @pytest.fixture(scope="module")
 def shipped(recipes):
-    return matrix.expand(matrix.read(REPOSITORY / "matrix.yaml", None, recipes), recipes)
+    return matrix.expand(matrix.read(REPOSITORY / "matrix.yaml", "exact", recipes), recipes)
 
 
 def selected(whole, selections, recipes):

@@ -13,7 +13,7 @@ from support import tools
 @pytest.fixture(scope="module")
 def cells(recipes):
     return matrix.expand(
-        matrix.read(tools.REPOSITORY / "matrix.yaml", None, recipes), recipes
+        matrix.read(tools.REPOSITORY / "matrix.yaml", "exact", recipes), recipes
     ).cells
 
 

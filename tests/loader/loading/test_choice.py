@@ -5,19 +5,20 @@ import pytest
 
 from opfactory import __version__
 from opfactory.ds_prebuilt_ops.errors import OpUnavailableError
-from opfactory.ds_prebuilt_ops.loading import gpu
+from opfactory.ds_prebuilt_ops.loading import device_code, gpu, sources
 from opfactory.ds_prebuilt_ops.loading.choice import Wheels
 from opfactory.ds_prebuilt_ops.loading.installed import InstalledWheel
 from opfactory.ds_prebuilt_ops.spec.environment import DeepSpeed, Environment, Torch
 from opfactory.ds_prebuilt_ops.spec.fit import differences
+from opfactory.project import payload
 from opfactory.verify import OpenWheel
 from support import standins
 from support.standins import PORTABLE_TARGET
 
 
 def op(name, source="here", gpu_arch=()):
-    sources = {"op.cpp": hashlib.sha256(source.encode()).hexdigest()}
-    return replace(standins.op(name, gpu_arch), sources=sources, absent=[])
+    hashes = {"op.cpp": hashlib.sha256(source.encode()).hexdigest()}
+    return replace(standins.op(name, gpu_arch), sources=hashes, absent=[])
 
 
 def wheels_in(folder, *wheels):
@@ -127,3 +128,62 @@ def test_a_damaged_library_is_found_before_its_op_is_opened(tmp_path):
 def test_what_a_portable_wheel_fits(python, torch, wrong):
     here = Environment(python, "linux", PORTABLE_TARGET.arch, "2.28", Torch(torch, "cpu"), None)
     assert [found.what for found in differences(PORTABLE_TARGET, here)] == wrong
+
+
+@pytest.mark.parametrize(
+    ("cuda", "gpus", "has_gpu_half"),
+    [("12.1", [(8, 0)], True), ("12.1", [], False), ("cpu", [(8, 0)], False)],
+)
+def test_an_old_cpu_optimizer_has_its_cuda_half_just_in_a_gpu_job(
+    tmp_path, monkeypatch, cuda, gpus, has_gpu_half
+):
+    monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("some", one) for one in gpus])
+    monkeypatch.setattr(gpu, "may_be_present", lambda: False)
+    versions = [replace(op("a"), cpu_jobs_only=True), op("a", gpu_arch=["8.0"])]
+    target = replace(PORTABLE_TARGET, cuda="12.8")
+    manifest = OpenWheel.read(standins.binary(tmp_path, target, 1, versions)).manifest
+    for ordered in (versions, versions[::-1]):
+        chosen = device_code.for_this_node(manifest, ordered, Torch("2.2.2", cuda))
+        assert chosen == versions[has_gpu_half]
+
+
+@pytest.mark.parametrize(
+    ("version", "source", "versions_read", "served"),
+    [("2", "here", 1, "2"), ("2", "older", 2, "1"), ("3", "here", 2, "2")],
+    ids=["as released", "edited", "a later release"],
+)
+def test_a_job_reads_only_its_releases_ops_unless_it_needs_others(
+    tmp_path, monkeypatch, recipes, version, source, versions_read, served
+):
+    (tmp_path / "ops/op_builder").mkdir(parents=True)
+    (tmp_path / "ops/op_builder/a.py").touch()
+    (tmp_path / "op.cpp").write_text(source)
+    deepspeed = DeepSpeed(version, tmp_path)
+    facts = {"source_sha256": "", "builders_fingerprint": deepspeed.builders}
+    ops = [replace(op("a", "older"), releases=["1"]), replace(op("a"), releases=["2"])]
+    manifest = OpenWheel.read(standins.binary(tmp_path, PORTABLE_TARGET, 1, ops)).manifest
+    manifest = replace(manifest, releases={"1": facts, "2": facts})
+    files = payload.descriptions(recipes, manifest, {}, set())
+    for name, data in (files | {f"{PORTABLE_TARGET.package}/__init__.py": b""}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+    monkeypatch.syspath_prepend(tmp_path)
+    here = Environment("3.11", "linux", PORTABLE_TARGET.arch, "2.28", None, deepspeed)
+    wheels = Wheels.for_a_job(here)
+    assert len(wheels.fitting[0].manifest.ops) == versions_read
+    assert [one.releases for one in wheels.served_ops()] == [[served]]
+
+
+def test_a_wheel_that_was_built_for_one_python_fits_no_other(tmp_path):
+    manifest = OpenWheel.read(standins.binary(tmp_path, PORTABLE_TARGET, 1, [op("a")])).manifest
+
+    def fitting(tag):
+        own = replace(manifest, shared=[f"package/backend.{tag}.so"])
+        pythons = ("3.10", "3.11", "3.12", "3.14")
+        stacks = (Environment(one, "linux", own.target.arch, "2.28", None, None) for one in pythons)
+        return [one.python for one in stacks if not sources.wheel_differences(own, one)]
+
+    assert (fitting("cpython-311-x86_64-linux-gnu"), fitting("abi3")) == (
+        ["3.11"],
+        ["3.12", "3.14"],
+    )

@@ -38,7 +38,7 @@ _STOOD_IN_FOR = {
 }
 _COMES_WITH_TORCH = ("-lc10", "-ltorch", "-lcudart", "-lcublas", "-lcurand")
 _BY_TORCHS_VERSION = ("-D_GLIBCXX_USE_CXX11_ABI", "-DPYBIND11_")
-"""The builders may have run on any torch. These flags, and its C++ standard, are for its headers."""
+"""The builders may have run on any torch. These and its C++ standard are for its headers."""
 _STANDARD = "-std=c++20"
 _LINK = (f"-Wl,--version-script={_STAND_IN}/exports.map",)
 
