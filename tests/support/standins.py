@@ -117,10 +117,25 @@ def op(name, gpu_arch=(), sets=("baseline",), accelerators=("cpu", "cuda")):
 
 
 def binary(
-    folder, cell, revision=1, ops=None, probe=b"\x7fELF", loader="0.1.0", factory=__version__
+    folder,
+    cell,
+    revision=1,
+    ops=None,
+    probe=b"\x7fELF",
+    loader="0.1.0",
+    factory=__version__,
+    releases=(),
+    **more,
 ):
-    """Write a binary wheel with real metadata and no code, and a record that vouches for it."""
+    """Write a binary wheel with real metadata and no code, and a record that vouches for it.
+
+    ``releases`` are a portable wheel's, and ``more`` are fields of the manifest.
+    """
     ops = ops or [op("cpu_adam")]
+    if releases:
+        ops = [replace(one, releases=one.releases or list(releases)) for one in ops]
+        hashes = {"source_sha256": "", "builders_fingerprint": ""}
+        more["releases"] = dict.fromkeys(releases, hashes)
     package, name = cell.package, cell.distribution
     ops = [
         replace(one, files={k: v.replace(BINARY_PACKAGE, package) for k, v in one.files.items()})
@@ -141,9 +156,10 @@ def binary(
         toolchain=[],
         source_sha256="",
         inputs={"ops": [found.name for found in ops], **({"factory": factory} if factory else {})},
+        **more,
     )
     if cell.is_portable:
-        manifest.inputs["deepspeed"] = list(DEEPSPEEDS)
+        manifest.inputs["deepspeed"] = list(releases or DEEPSPEEDS)
     version = str(manifest.version)
     files[f"{package}/__init__.py"] = b""
     for path in (sbom.PATH, "licenses/deepspeed/LICENSE"):

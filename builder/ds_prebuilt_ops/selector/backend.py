@@ -16,10 +16,10 @@ from pathlib import Path
 from .. import __version__
 from ..resolver.rank import NoFitError
 from ..spec import distribution
-from ..spec.names import LOADER, LOCKED, REPAIR_COMMAND
+from ..spec.names import LOADER, LOCKED, PORTABLE_PYTHON, REPAIR_COMMAND
 from ..spec.wheelfile import dist_info
 from . import catalog, destination
-from .requirements import requirements
+from .requirements import extra, requirements, where_unserved
 
 _UNSEEN = f"""\
 {LOADER} cannot see which environment this is for, so it cannot choose a wheel.
@@ -35,38 +35,50 @@ That is for the versions installed now. If this command changes them, pin both a
 {LOCKED} in the place of {LOADER}."""
 
 _EXHAUSTED = f"""\
-No prebuilt wheel goes with the torch and DeepSpeed that this command would install.
-Nothing was changed. Name other versions. Or install those two first and {LOADER}
-after them, to see the nearest wheels and how to build the one that is missing."""
+No prebuilt wheel on the index fits what this command would install. Nothing was changed.
+- The portable wheel needs CPython {PORTABLE_PYTHON} or newer, and glibc 2.28 or newer.
+- The index may have none for this machine type, or have yanked it. Ask its owner.
+- An exact wheel goes with only one torch and DeepSpeed. Name other versions.
+To see the nearest wheels and how to build your own, install torch and DeepSpeed, and run:
+  pip install {LOADER}=={__version__}
+  {LOADER} resolve"""
 
 
 def prepare_metadata_for_build_wheel(
     metadata_directory: str, config_settings: object = None
 ) -> str:
-    if _catalog().is_backstop:
-        sys.exit(_EXHAUSTED)
-    target = destination.find()
-    if target is None:
-        sys.exit(_UNSEEN)
-    try:
-        chosen = requirements(_catalog().wheels, target)
-    except NoFitError as error:
-        sys.exit(f"{error}{_IF_MOVING}")
     folder = Path(metadata_directory, dist_info(LOADER, _version()))
     folder.mkdir()
-    (folder / "METADATA").write_bytes(distribution.metadata(_version(), chosen))
+    (folder / "METADATA").write_bytes(distribution.metadata(_version(), _choose()))
     return folder.name
 
 
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
 ) -> str:
-    wheel = distribution.write_loader_wheel(Path(wheel_directory), _version())
+    if _catalog().is_backstop:
+        sys.exit(_EXHAUSTED)
+    kept = extra(_catalog(), destination.find() if destination.is_served() else None)
+    wheel = distribution.write_loader_wheel(Path(wheel_directory), _version(), [kept])
     if destination.installer() == "pip":
         # An installer that found this wheel in its cache would not ask in the next environment.
         # pip passes over a cached file whose name has an unknown tag, yet installs a fresh one.
         wheel = wheel.rename(wheel.with_name(wheel.name.replace("-any.whl", "-uncached.whl")))
     return wheel.name
+
+
+def _choose() -> list[str]:
+    if _catalog().is_backstop:  # It fails only once chosen: a solver may be just passing by.
+        return [extra(_catalog(), None)]
+    if not destination.is_served():
+        return where_unserved(_catalog())
+    target = destination.find()
+    if target is None:
+        sys.exit(_UNSEEN)
+    try:
+        return [*requirements(_catalog().wheels, target), extra(_catalog(), target)]
+    except NoFitError as error:
+        sys.exit(f"{error}{_IF_MOVING}")
 
 
 def _version() -> str:

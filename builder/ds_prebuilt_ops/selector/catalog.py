@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..errors import PrebuiltOpsError
 from ..resolver.rank import Candidate
 from ..spec.fit import Target
 from ..spec.manifest import from_fields
+from ..spec.requires import PortableOffer
 
 FILENAME = "catalog.json"
 FORMAT = 1
@@ -19,6 +20,7 @@ class Catalog:
     version: str
     """The selector's own version."""
     wheels: list[Candidate]
+    portable: list[PortableOffer] = field(default_factory=list)
 
     @property
     def is_backstop(self) -> bool:
@@ -29,11 +31,16 @@ class Catalog:
         """
         return self.version.endswith(".post0")
 
+    @property
+    def releases(self) -> set[str]:
+        """Those of DeepSpeed that some wheel serves in full."""
+        exact = {one.target.deepspeed for one in self.wheels if not one.target.is_portable}
+        return exact | {release for offer in self.portable for release in offer.releases}
+
     def dumps(self) -> str:
         wheels = [{"cell": vars(one.target), "revision": one.revision} for one in self.wheels]
-        return json.dumps(
-            {"format": FORMAT, "version": self.version, "wheels": wheels}, sort_keys=True
-        )
+        content = {"wheels": wheels, "portable": [vars(offer) for offer in self.portable]}
+        return json.dumps({"format": FORMAT, "version": self.version, **content}, sort_keys=True)
 
     @classmethod
     def loads(cls, text: str | bytes) -> Catalog:
@@ -46,4 +53,5 @@ class Catalog:
         wheels = [
             Candidate(from_fields(Target, row["cell"]), row["revision"]) for row in data["wheels"]
         ]
-        return cls(data["version"], wheels)
+        portable = [from_fields(PortableOffer, row) for row in data.get("portable", ())]
+        return cls(data["version"], wheels, portable)

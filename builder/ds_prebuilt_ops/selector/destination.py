@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..spec import environment
+from ..spec import environment, requires
 from ..spec.environment import Environment
 
 
@@ -37,11 +38,13 @@ def installer() -> str | None:
     return None
 
 
+def is_served() -> bool:
+    """Whether wheels are built for this kind of machine."""
+    return sys.platform == "linux" and platform.machine() in requires.MACHINES
+
+
 def find() -> Destination | None:
     """Return the destination, or None when it cannot be seen."""
-    if sys.platform != "linux":
-        # Nothing fits, whatever is installed there.
-        return Destination(environment.with_packages(None, None, sys.executable), {})
     try:
         variables = _installer_variables()
         python = _interpreter(variables)

@@ -9,27 +9,17 @@ from pathlib import Path
 
 from ..ds_prebuilt_ops import __version__ as loader_version
 from ..ds_prebuilt_ops.spec import distribution
-from ..ds_prebuilt_ops.spec.names import LOADER, LOCKED, PORTABLE
+from ..ds_prebuilt_ops.spec.names import LOADER, LOCKED
 from ..job import Job
 from .interface import ConflictError, Index
-from .selector import METAPACKAGE_SERIAL
 
 
 def add_loader(job: Job, index: Index, nearby: Path | None = None) -> None:
-    """Add the loader, and its package for lock files.
-
-    Beside a portable wheel, also add the metapackage through which the bare name brings that.
-    """
-    wheels = [
-        (LOADER, loader_version, distribution.write_loader_wheel),
-        (LOCKED, loader_version, distribution.write_locked_wheel),
-    ]
-    if index.serves(PORTABLE):
-        version = f"{loader_version}.post{METAPACKAGE_SERIAL}"
-        wheels.append((LOADER, version, distribution.write_metapackage))
+    """Add the loader, and its package for lock files."""
+    writers = {LOADER: distribution.write_loader_wheel, LOCKED: distribution.write_locked_wheel}
     with job.cache.scratch() as scratch:
-        for project, version, write in wheels:
-            add(index, project, version, partial(write, scratch, version), nearby)
+        for project, write in writers.items():
+            add(index, project, loader_version, partial(write, scratch, loader_version), nearby)
 
 
 def add(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..ds_prebuilt_ops.errors import IndexUnreadableError
 from ..ds_prebuilt_ops.resolver.simple import parse_page
-from . import pages, records_file
+from . import metapackage, pages, records_file
 from .pages import PACKAGES
 from .static import StaticIndex, for_project
 
@@ -63,11 +63,13 @@ def _of_pages(index: StaticIndex) -> Iterator[str]:
         if not all(project.encode() in page for project in projects):
             yield f"{path} is missing, or lacks a project. {_REINDEX}"
     try:
-        is_current = index.has_current_selector()
-    except Exception:  # Its hash has been checked above, and says what is wrong.
+        has_selector, has_metapackage = index.has_current_selector(), metapackage.is_current(index)
+    except Exception:  # Their hashes have been checked above, and say what is wrong.
         return
-    if not is_current:
+    if not has_selector:
         yield f"the newest selector does not list the wheels that are offered. {_REINDEX}"
+    if not has_metapackage:
+        yield f"the bare name does not bring the newest portable wheel. {_REINDEX}"
 
 
 def _files_on(page: bytes) -> object:

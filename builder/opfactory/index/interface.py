@@ -41,6 +41,14 @@ class Index(Protocol):
 
     def binary_of(self, filename: str) -> Binary | None: ...
 
+    def newest_portable(self) -> list[Binary]:
+        """For each machine type, describe the portable wheel that installers take."""
+
+    def loader_files(self) -> list[str]:
+        """Name the loader's wheels, metapackages and selectors."""
+
+    def read(self, filename: str) -> bytes: ...
+
     def before(self, target: Target, revision: int) -> Binary | None:
         """Describe the revision of a cell that this one takes the place of."""
         if revision <= 1:  # Listing a large index takes long.

@@ -7,6 +7,7 @@ import io
 import json
 import tarfile
 import zipfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from email.parser import BytesHeaderParser
 from typing import Any
@@ -17,7 +18,7 @@ from packaging.version import Version
 from ..cell import AXES
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.manifest import Manifest, from_fields
-from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH, PORTABLE_MANIFEST_PATH
+from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH, PORTABLE_MANIFEST_PATH, numbers
 from ..errors import InputError
 from ..verified import Verified
 
@@ -38,6 +39,8 @@ class Binary:
     inputs: dict[str, Any]
     failed: dict[str, dict[str, str]] = field(default_factory=dict)
     unknown: dict[str, list[str]] = field(default_factory=dict)
+    served: dict[str, list[str]] = field(default_factory=dict)
+    """For a portable wheel, each op's releases. Early records lack it until they are reindexed."""
 
     @property
     def target(self) -> Target:
@@ -52,6 +55,13 @@ class Binary:
     def releases(self) -> list[str]:
         """Those of DeepSpeed that a portable wheel was built from."""
         return list(self.inputs.get("deepspeed", ()))
+
+    @property
+    def served_in_full(self) -> list[str]:
+        """The releases that it has ops for, and of which none was left out."""
+        with_ops = {one for releases in self.served.values() for one in releases}
+        served = (one for one in self.releases if one in with_ops or not self.served)
+        return [release for release in served if not self.failed.get(release)]
 
 
 @dataclass(frozen=True)
@@ -123,6 +133,19 @@ class Record:
             return None
 
 
+def taken_portable(records: Iterable[Record]) -> list[tuple[Record, Binary]]:
+    """For each machine type, the portable wheel that installers take."""
+    offered = [
+        (record, record.binary)
+        for record in records
+        if record.binary and record.binary.target.is_portable
+        if record.is_offered and record.yanked is None
+    ]
+    offered.sort(key=lambda wheel: wheel[1].revision)
+    newest = {binary.target.arch: (record, binary) for record, binary in offered}
+    return [newest[arch] for arch in sorted(newest, reverse=True)]
+
+
 def _overlay(old: Any, new: Any) -> Any:
     if isinstance(old, dict) and isinstance(new, dict):
         return old | {key: _overlay(old.get(key), value) for key, value in new.items()}
@@ -168,9 +191,19 @@ def describe(filename: str, data: bytes) -> tuple[Record, bytes | None]:
 
 def _summary(manifest: Manifest) -> Binary:
     ops = sorted({op.name for op in manifest.ops})
-    lacking = manifest.failed, manifest.unknown
+    served: dict[str, set[str]] = {}
+    for op in manifest.ops:
+        if op.releases:
+            served.setdefault(op.name, set()).update(op.releases)
     return Binary(
-        manifest.target, manifest.revision, ops, manifest.gpu_arch, manifest.inputs, *lacking
+        manifest.target,
+        manifest.revision,
+        ops,
+        manifest.gpu_arch,
+        manifest.inputs,
+        manifest.failed,
+        manifest.unknown,
+        {name: sorted(served[name], key=numbers) for name in sorted(served)},
     )
 
 

@@ -9,7 +9,6 @@ import re
 import tarfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from operator import attrgetter
 
 from ..cell import AXES
@@ -17,17 +16,12 @@ from ..ds_prebuilt_ops import __version__ as loader_version
 from ..ds_prebuilt_ops.resolver.rank import Candidate
 from ..ds_prebuilt_ops.selector import catalog
 from ..ds_prebuilt_ops.selector.catalog import Catalog
-from ..ds_prebuilt_ops.spec import distribution
+from ..ds_prebuilt_ops.spec import distribution, requires
 from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PORTABLE, numbers
 from ..errors import FactoryError
+from . import metapackage
 from .interface import ConflictError, Index
-from .record import Record
 
-METAPACKAGE_SERIAL = 1
-"""No selector has this number. It is that of the wheel which requires the portable one, so a solver
-tries that wheel after the selectors, and before the backstop."""
-
-_MAX_ROUNDS = 50
 _ORDER = attrgetter(*(f"cell.{axis}" for axis in AXES), "revision")
 _FILENAME = re.compile(r"ds_prebuilt_ops-(?P<loader>[\d.]+)\.post(?P<serial>\d+)\.tar\.gz")
 # The loader's files go under another name: an installed loader's hook has imported the usual one.
@@ -66,77 +60,78 @@ def newest(filenames: Iterable[str]) -> str | None:
     return max(filter(_FILENAME.fullmatch, filenames), key=numbers, default=None)
 
 
-def with_superseded_yanked(records: list[Record]) -> list[Record]:
-    """Keep solvers from trying each older selector in turn. A frozen pin still finds its own."""
-    current = newest(record.filename for record in records)
-
-    def is_superseded(filename: str) -> bool:
-        match = _FILENAME.fullmatch(filename)
-        return match is not None and match["serial"] != "0" and filename != current
-
-    reason = "a newer list of wheels exists; this one still works"
-    return [
-        replace(record, yanked=reason) if is_superseded(record.filename) else record
-        for record in records
-    ]
-
-
 def _unpack(sdist: bytes) -> dict[str, bytes]:
     with tarfile.open(fileobj=io.BytesIO(sdist)) as archive:
         files = ((member.name, archive.extractfile(member)) for member in archive)
         return {name.partition("/")[2]: file.read() for name, file in files if file}
 
 
-def wheels_in(sdist: bytes | None) -> list[Candidate] | None:
-    return Catalog.loads(_unpack(sdist)[catalog.FILENAME]).wheels if sdist else None
+def _read_newest(index: Index, filenames: Iterable[str]) -> tuple[Catalog | None, dict[str, bytes]]:
+    name = newest(filenames)
+    files = _unpack(index.read(name)) if name else {}
+    return Catalog.loads(files[catalog.FILENAME]) if files else None, files
 
 
-def renew(
-    index: Index,
-    read_newest: Callable[[], bytes | None],
-    list_wheels: Callable[[list[Candidate]], Iterable[Candidate]],
-) -> None:
+def _has_no_choice(index: Index, old: Catalog | None, filenames: Iterable[str]) -> bool:
+    """Then metapackages do it all, and no code runs in an install that succeeds."""
+    if (old and not old.is_backstop) or index.serves(BINARY):
+        return False
+    has_metapackage = any(".post" in name and name.endswith(".whl") for name in filenames)
+    return has_metapackage or index.serves(PORTABLE)
+
+
+def is_current(index: Index, wheels: Iterable[Candidate]) -> bool:
+    filenames = index.loader_files()
+    old = _read_newest(index, filenames)[0]
+    return old is None or _has_no_choice(index, old, filenames) or set(old.wheels) == set(wheels)
+
+
+def renew(index: Index, list_wheels: Callable[[list[Candidate]], Iterable[Candidate]]) -> None:
     """Publish selectors until the newest one lists exactly the index's wheels.
 
     A published file never changes, so each new catalog is a new post-release of the loader.
     ``list_wheels`` is given the previous catalog, to spare it from reading those wheels again.
     """
-    for _round in range(_MAX_ROUNDS):
+    for _round in range(metapackage.MAX_ROUNDS):
         # In this order, whoever wins the next serial number has seen what its predecessor saw.
-        previous = read_newest()
-        files = _unpack(previous) if previous else {}
-        old = Catalog.loads(files[catalog.FILENAME]) if files else Catalog("0.post0", [])
-        wheels = sorted(list_wheels(old.wheels), key=_ORDER)
-        if previous is None and index.serves(PORTABLE) and not index.serves(BINARY):
-            return  # There is nothing to choose, so no code need run at install time.
+        filenames = index.loader_files()
+        previous, files = _read_newest(index, filenames)
+        old, has_no_choice = (
+            previous or Catalog("0.post0", []),
+            _has_no_choice(index, previous, filenames),
+        )
+        wheels = [] if has_no_choice else sorted(list_wheels(old.wheels), key=_ORDER)
         loader, _, serial = old.version.partition(".post")
+        last = max([metapackage.ANY_REVISION, *metapackage.serials(filenames, loader)])
         # `yank` and `reindex` add no wheel, and a selector must not name a loader that is missing.
-        may_upgrade = previous is None or index.serves(LOADER, loader_version)
+        may_upgrade = (not previous and not has_no_choice) or index.serves(LOADER, loader_version)
         if numbers(loader) < numbers(loader_version) and may_upgrade:
-            version, wheels = f"{loader_version}.post0", []
+            new = Catalog(f"{loader_version}.post0", [])
             own = distribution.package_files().items()
             package = {name.replace("/", "_sdist/", 1): data for name, data in own}
-        elif old.is_backstop or set(old.wheels) != set(wheels):
+        # A solver has to meet the selector before any metapackage, which brings no exact wheel.
+        elif not has_no_choice and (int(serial) < last or set(old.wheels) != set(wheels)):
             # An older factory must not take a newer loader away from the index's users.
-            version = f"{loader}.post{max(int(serial), METAPACKAGE_SERIAL) + 1}"
+            new = Catalog(f"{loader}.post{last + 1}", wheels, metapackage.offers_of(index))
             package = {name: data for name, data in files.items() if "/" in name}
         else:
             return
         with contextlib.suppress(ConflictError):
-            text = Catalog(version, wheels).dumps().encode()
-            index.add(f"ds_prebuilt_ops-{version}.tar.gz", _pack(version, text, package))
+            index.add(f"ds_prebuilt_ops-{new.version}.tar.gz", _pack(new, package))
     raise FactoryError(
         "the index does not list the selector that was uploaded to it. If it caches its pages, "
         "wait, and then run `opfactory reindex`."
     )
 
 
-def _pack(version: str, wheels: bytes, package: dict[str, bytes]) -> bytes:
+def _pack(listed: Catalog, package: dict[str, bytes]) -> bytes:
+    version = listed.version
+    # A selector's metadata promises nothing, so pip and uv run its hooks. Poetry reads only this.
+    needs = [requires.deepspeed(listed.releases)]
     files = {
-        # Metadata 2.1 promises nothing about requirements, so installers run its hooks.
-        "PKG-INFO": distribution.metadata(version),
+        "PKG-INFO": distribution.metadata(version, needs, is_static=listed.is_backstop),
         "pyproject.toml": _PYPROJECT,
-        catalog.FILENAME: wheels,
+        catalog.FILENAME: listed.dumps().encode(),
         **package,
     }
     buffer = io.BytesIO()

@@ -16,10 +16,10 @@ from ..ds_prebuilt_ops.resolver.rank import Candidate
 from ..ds_prebuilt_ops.spec.names import BINARY, LOADER, PERSONAL, PORTABLE, PORTABLE_PACKAGE
 from ..errors import FactoryError, InputError, suggest
 from ..verified import Verified
-from . import front_page, pages, records_file, selector
+from . import fallbacks, front_page, metapackage, pages, records_file, selector
 from .interface import ConflictError, Index, refuse_personal
 from .pages import PACKAGES
-from .record import Binary, Record, describe
+from .record import Binary, Record, describe, taken_portable
 from .store import Store
 
 _Records = dict[str, Record]
@@ -64,6 +64,13 @@ class StaticIndex(Index):
 
     def binary_of(self, filename: str) -> Binary | None:
         return self.records()[filename].binary
+
+    def newest_portable(self) -> list[Binary]:
+        return [binary for _, binary in taken_portable(self.records().values())]
+
+    def loader_files(self) -> list[str]:
+        ours = (name for name in self.store.names(PACKAGES) if name.startswith("ds_prebuilt_ops-"))
+        return [name for name in ours if name.endswith((".whl", ".tar.gz"))]
 
     def record(self, filename: str) -> Record | None:
         """Return the record of a file that is on the index."""
@@ -122,7 +129,8 @@ class StaticIndex(Index):
         """Bring the pages up to date. Only new and ``changed`` files' records are read."""
         self._gather(changed)
         if self._pace is None or self._pace.is_due():
-            selector.renew(self, self._newest_selector, self._candidates)
+            metapackage.renew(self)
+            selector.renew(self, self._candidates)
             self._gather(())
         # A project whose last file was removed still has a page, which has to lose its links.
         paged = [name for name in self.store.names("simple") if name and "." not in name]
@@ -232,13 +240,8 @@ class StaticIndex(Index):
     def _modified(self, filename: str) -> str:
         return self.store.modified(f"{PACKAGES}/{filename}").strftime("%Y-%m-%dT%H:%M:%SZ")
 
-    def _newest_selector(self) -> bytes | None:
-        name = selector.newest(n for n in self.store.names(PACKAGES) if n.endswith(".tar.gz"))
-        return self.store.read(f"{PACKAGES}/{name}") if name else None
-
     def has_current_selector(self) -> bool:
-        listed = selector.wheels_in(self._newest_selector())
-        return listed is None or set(listed) == set(self._candidates([]))
+        return selector.is_current(self, self._candidates([]))
 
     def _candidates(self, _: list[Candidate]) -> list[Candidate]:
         return [
@@ -273,5 +276,6 @@ def _constant(data: bytes, _: bytes | None) -> bytes:
 def for_project(
     render: Callable[[str, list[Record]], bytes], project: str, records: list[Record]
 ) -> bytes:
-    own = [record for record in records if record.project == project and record.is_offered]
-    return render(project, selector.with_superseded_yanked(own))
+    if project == LOADER:
+        return render(project, fallbacks.withdrawn(records))
+    return render(project, [one for one in records if one.project == project and one.is_offered])

@@ -19,7 +19,7 @@ from ..errors import FactoryError, InputError
 from ..job import Job
 from ..system.process import CommandError
 from ..verified import Verified
-from . import selector
+from . import metapackage, selector
 from .interface import ConflictError, Index, refuse_personal
 from .record import Binary, describe
 
@@ -38,6 +38,7 @@ class UploadIndex(Index):
         self._host = parts.netloc.rpartition("@")[2]
         self._url = parts._replace(netloc=self._host).geturl()
         self._given_simple_url = simple_url
+        self._described: dict[str, Binary | None] = {}
         self._variables = dict(os.environ)
         if parts.username:
             self._variables["TWINE_USERNAME"] = unquote(parts.username)
@@ -65,8 +66,26 @@ class UploadIndex(Index):
         return [link.filename for link in self._binaries() if link.yanked is None]
 
     def binary_of(self, filename: str) -> Binary | None:
-        link = next(link for link in self._binaries() if link.filename == filename)
-        return describe(filename, self._client.download(link))[0].binary
+        if filename not in self._described:
+            self._described[filename] = describe(filename, self.read(filename))[0].binary
+        return self._described[filename]
+
+    def newest_portable(self) -> list[Binary]:
+        links = (link for link in self._links(PORTABLE) if link.yanked is None)
+        offers = sorted(
+            filter(None, map(query.offer_of, links)), key=lambda one: one.candidate.revision
+        )
+        newest = {offer.candidate.target.arch: offer.link.filename for offer in offers}
+        return list(
+            filter(None, (self.binary_of(newest[arch]) for arch in sorted(newest, reverse=True)))
+        )
+
+    def loader_files(self) -> list[str]:
+        return [link.filename for link in self._links(LOADER)]
+
+    def read(self, filename: str) -> bytes:
+        links = self._links(filename.partition("-")[0].replace("_", "-"))
+        return self._client.download(next(link for link in links if link.filename == filename))
 
     def add(
         self,
@@ -99,10 +118,12 @@ class UploadIndex(Index):
         return True
 
     def refresh(self, changed: Collection[str] = ()) -> None:
-        selector.renew(self, self._newest_selector, self._candidates)
+        metapackage.renew(self)
+        selector.renew(self, self._candidates)
 
     def reindex(self) -> None:
-        selector.renew(self, self._newest_selector, lambda _: self._candidates([]))
+        metapackage.renew(self)
+        selector.renew(self, lambda _: self._candidates([]))
 
     @cached_property
     def _simple_url(self) -> str:
@@ -150,11 +171,6 @@ class UploadIndex(Index):
         if link and self._client.download(link) != data:
             raise ConflictError(filename)
         return link is not None
-
-    def _newest_selector(self) -> bytes | None:
-        links = {link.filename: link for link in self._links(LOADER)}
-        name = selector.newest(links)
-        return self._client.download(links[name]) if name else None
 
     def _candidates(self, known: list[Candidate]) -> Iterator[Candidate]:
         by_name = {str(candidate): candidate for candidate in known}

@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict
 from importlib.metadata import distributions
 
-from ..ds_prebuilt_ops.spec.distribution import REQUIRES_PYTHON, package_files
+from ..ds_prebuilt_ops.spec.distribution import REQUIRES_PYTHON, links, package_files
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.flavour import CPU
 from ..ds_prebuilt_ops.spec.manifest import Manifest
@@ -38,12 +38,15 @@ def core_metadata(manifest: Manifest, licences: list[str], recipes: Recipes) -> 
         f"Version: {manifest.version}",
         f"Summary: {summary}",
         *(f"License-File: {name}" for name in sorted(licences)),
+        *links(),
         f"Requires-Python: {python}",
         f"Requires-Dist: {LOADER}>={manifest.loader}",
         *extras,
         "Description-Content-Type: text/plain",
         "",
-        f"Compiled ops that {LOADER} loads: {', '.join(sorted({op.name for op in manifest.ops}))}.",
+        f"DeepSpeed's ops, prebuilt. Install {LOADER}, which brings this wheel and loads them.",
+        "",
+        f"Ops: {', '.join(sorted({op.name for op in manifest.ops}))}.",
         "",
         # The resolver reads this through PEP 658, without downloading the wheel.
         CELL_LINE + json.dumps(asdict(target), sort_keys=True),

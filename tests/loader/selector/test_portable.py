@@ -27,6 +27,10 @@ def publish(job, tmp_path, cpu_probe):
     return publish
 
 
+def has_only_the_backstop(folder):
+    return [path.name[-13:] for path in folder.glob("index/packages/*.tar.gz")] == [".post0.tar.gz"]
+
+
 def stack(upstream, torch):
     return [
         upstream / f"{name}-py3-none-any.whl" for name in (f"torch-{torch}", "deepspeed-0.20.2")
@@ -36,7 +40,7 @@ def stack(upstream, torch):
 @pytest.mark.parametrize("installer", ["old-pip", "pip", "uv"])
 def test_alone_it_is_an_ordinary_package(publish, make_environment, upstream, tmp_path, installer):
     flags = [*publish(PORTABLE_TARGET), "--find-links", upstream]
-    assert not list(tmp_path.glob("index/packages/*.tar.gz"))
+    assert has_only_the_backstop(tmp_path)
     first = make_environment(installer)
     first.pip("install", *flags, "--only-binary", ":all:", "torch", "deepspeed", "ds-prebuilt-ops")
     assert first.versions()[PORTABLE] == "1"
@@ -141,7 +145,7 @@ def test_a_yank_takes_it_only_by_name_and_makes_no_selector(publish, opfactory, 
     yank = ["yank", "--index", tmp_path / "index", "--only", "deepspeed=0.20.2"]
     assert "selects no wheel" in opfactory(*yank, status=2).text
     assert "ds_prebuilt_ops_portable-1" in opfactory(*yank, "--only", "torch=any").stdout
-    assert not list(tmp_path.glob("index/packages/*.tar.gz"))
+    assert has_only_the_backstop(tmp_path)
 
 
 def test_poetry_adds_the_bare_name(publish, make_environment, tmp_path):

@@ -1,0 +1,303 @@
+"""What pip, uv and Poetry do with the bare name and its extra, as an index gains revisions."""
+
+import functools
+from dataclasses import dataclass, replace
+from http.server import SimpleHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+import tomli
+
+from opfactory.cell import host_arch
+from opfactory.index import open_static
+from opfactory.pipeline import publish_wheel
+from opfactory.verify import OpenWheel
+from support import servers, standins, tools
+from support.standins import PORTABLE_TARGET, target
+
+LOADER, PORTABLE = "ds-prebuilt-ops", "ds-prebuilt-ops-portable"
+WITH_EXTRA = f"{LOADER}[deepspeed]"
+OTHER_ARCH = "aarch64" if host_arch() == "x86_64" else "x86_64"
+OLD, MIDDLE, NEW = standins.DEEPSPEEDS
+FAILED = {NEW: {"cpu_lion": "it did not compile"}}
+
+
+class Files(SimpleHTTPRequestHandler):
+    def end_headers(self):
+        self.send_header("Cache-Control", "no-store")
+        super().end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@dataclass
+class Site:
+    """An index on loopback that has torch and DeepSpeed too, as PyPI would."""
+
+    root: Path
+    url: str
+    job: object
+    wheels: Path
+
+    @property
+    def index(self):
+        return open_static(str(self.root))
+
+    @property
+    def flags(self):
+        return ["--index-url", self.url]
+
+    def publish(self, revision, cell=PORTABLE_TARGET, **options):
+        wheel = standins.binary(self.wheels, cell, revision, **options)
+        publish_wheel(self.job, OpenWheel.read(wheel), self.index)
+
+    def yank(self, revision):
+        self.index.set_yanked([f"{PORTABLE}=={revision}"], "wrong results")
+
+
+@pytest.fixture
+def site(job, tmp_path):
+    (wheels := tmp_path / "wheels").mkdir()
+    index = open_static(str(root := tmp_path / "index"))
+    standins.torch(wheels, "2.13.0+cpu")
+    for release in standins.DEEPSPEEDS:
+        standins.deepspeed(wheels, release)
+    for wheel in wheels.iterdir():
+        index.add(wheel.name, wheel.read_bytes())
+    with servers.in_thread(functools.partial(Files, directory=root)) as host:
+        yield Site(root, f"http://{host}/simple", job, wheels)
+
+
+@pytest.fixture
+def project(site, make_environment, tmp_path):
+    """Return a function that makes a project, and returns what runs its tool."""
+
+    def make(tool, *dependencies, more=""):
+        environment = make_environment()
+        (folder := tmp_path / "project").mkdir(exist_ok=True)
+        text = '[project]\nname = "p"\nversion = "1"\nrequires-python = ">=3.10"\n'
+        text += f"dependencies = {list(dependencies)}\n[tool.poetry]\npackage-mode = false\n"
+        text += f'[[tool.poetry.source]]\nname = "up"\nurl = "{site.url}"\n{more}'
+        (folder / "pyproject.toml").write_text(text)
+        variables = {"VIRTUAL_ENV": environment.prefix, "POETRY_KEYRING_ENABLED": "false"}
+        variables |= {"UV_PROJECT_ENVIRONMENT": environment.prefix, "UV_INDEX_URL": site.url}
+
+        def run(*words, status=0):
+            """Return the locked versions, or the message of a failure."""
+            command = [tools.need(tool), *words]
+            result = environment.run(*command, cwd=folder, env=variables, status=status)
+            if status:
+                return result.text
+            locked = {}
+            for package in tomli.loads((folder / f"{tool}.lock").read_text())["package"]:
+                locked.setdefault(package["name"], []).append(package["version"])
+            return {name: " ".join(sorted(versions)) for name, versions in locked.items()}
+
+        run.environment = environment
+        return run
+
+    return make
+
+
+def ops_of(environment):
+    return environment.versions().get(PORTABLE)
+
+
+@pytest.mark.parametrize("installer", ["old-pip", "pip", "uv"])
+def test_an_upgrade_brings_the_newest_ops_and_a_pin_keeps_its_own(
+    site, make_environment, installer
+):
+    site.publish(1)
+    environment, pinned = make_environment(installer), make_environment(installer)
+    environment.pip("install", *site.flags, f"deepspeed=={OLD}", LOADER)
+    pin = f"{LOADER}=={environment.versions()[LOADER]}"
+    site.publish(2)
+    environment.pip("install", *site.flags, LOADER)
+    assert ops_of(environment) == "1"
+    environment.pip("install", "-U", *site.flags, LOADER)
+    assert (ops_of(environment), environment.versions()["deepspeed"]) == ("2", OLD)
+    assert "yanked" not in pinned.pip("install", "-U", *site.flags, pin).text
+    assert ops_of(pinned) == "1"
+
+    site.yank(2)
+    environment.pip("install", "-U", *site.flags, LOADER)
+    assert ops_of(environment) == "1"
+    environment.pip("check")
+
+
+@pytest.mark.parametrize(
+    ("tool", "upgrade"),
+    [("uv", ["lock", "--upgrade-package", LOADER]), ("poetry", ["update", "--lock", LOADER])],
+    ids=["uv", "poetry"],
+)
+def test_a_lock_follows_the_ops_and_never_runs_ahead_of_them(site, project, tool, upgrade):
+    site.publish(1, releases=[OLD])
+    run = project(tool, "deepspeed", WITH_EXTRA)
+    first = run("lock")
+    assert (first[PORTABLE], first["deepspeed"]) == ("1", OLD)
+
+    site.publish(2, failed=FAILED)
+    assert run("lock") == first
+    assert run(*upgrade)[PORTABLE] == "2"
+    everything = ["sync", "--upgrade"] if tool == "uv" else ["update"]
+    assert run(*everything)["deepspeed"] == MIDDLE
+    assert ops_of(run.environment) == "2"
+    assert "deepspeed" in run("add", f"deepspeed=={NEW}", status=1)
+
+    site.publish(3)
+    last = run(*everything)
+    assert (last[PORTABLE], last["deepspeed"]) == ("3", NEW)
+
+
+def test_poetry_upgrades_from_an_explicit_source(site, project):
+    site.publish(1)
+    source = f'[[tool.poetry.source]]\nname = "team"\nurl = "{site.url}"\npriority = "explicit"\n'
+    run = project("poetry", more=source)
+    run("add", "--source", "team", LOADER, f"{PORTABLE}>=1")
+    site.publish(2)
+    run("update")
+    assert ops_of(run.environment) == "2"
+
+
+@pytest.mark.parametrize("installer", ["old-pip", "pip", "uv"])
+def test_the_extra_admits_only_a_release_that_is_served_in_full(site, make_environment, installer):
+    site.publish(1, failed=FAILED)
+    environment = make_environment(installer)
+    for flags in ([], ["--only-binary", ":all:"]):
+        environment.pip("install", *site.flags, *flags, f"deepspeed=={NEW}", WITH_EXTRA, status=1)
+    assert environment.versions() == {}
+    environment.pip("install", "-U", *site.flags, "deepspeed", WITH_EXTRA)
+    assert environment.versions()["deepspeed"] == MIDDLE
+    environment.pip("install", "-U", *site.flags, "deepspeed", LOADER)
+    assert environment.versions()["deepspeed"] == NEW
+
+
+@pytest.mark.parametrize("installer", ["old-pip", "pip", "uv"])
+def test_the_extra_holds_back_a_package_that_needs_a_newer_deepspeed(
+    site, make_environment, installer
+):
+    """On its way there, a solver looks at every version of the loader."""
+    for version, release in (("1", OLD), ("2", NEW)):
+        wheel = standins.package(site.wheels, "accelerator", version, {}, [f"deepspeed>={release}"])
+        site.index.add(wheel.name, wheel.read_bytes())
+    site.publish(1, failed=FAILED)
+    environment = make_environment(installer)
+    environment.pip("install", *site.flags, "accelerator", WITH_EXTRA)
+    assert (ops_of(environment), environment.versions()["accelerator"]) == ("1", "1")
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_beside_exact_wheels_the_extra_and_upgrades_hold_too(site, make_environment, installer):
+    site.publish(1, target(deepspeed=OLD))
+    site.publish(1, failed=FAILED)
+    environment = make_environment(installer)
+    environment.pip("install", *site.flags, f"deepspeed=={NEW}")
+    environment.pip("install", *site.flags, WITH_EXTRA)
+    assert environment.versions()["deepspeed"] == MIDDLE
+
+    site.publish(2)
+    environment.pip("install", *site.flags, f"deepspeed=={OLD}")
+    environment.pip("install", "-U", *site.flags, LOADER)
+    assert (ops_of(environment), environment.versions()["deepspeed"]) == ("2", OLD)
+    assert "ds-prebuilt-ops-bin" in environment.versions()
+
+
+def test_beside_exact_wheels_poetry_locks_no_release_that_has_no_ops(site, project):
+    site.publish(1, target(deepspeed=OLD))
+    site.publish(1, failed=FAILED)
+    assert project("poetry", "deepspeed", WITH_EXTRA)("lock")["deepspeed"] == MIDDLE
+
+
+@pytest.mark.parametrize("installer", ["old-pip", "pip", "uv"])
+def test_with_the_only_wheel_yanked_an_install_fails(site, make_environment, installer):
+    site.publish(1)
+    site.yank(1)
+    environment = make_environment(installer)
+    assert "have yanked it" in environment.pip("install", *site.flags, LOADER, status=1).text
+    environment.pip("install", *site.flags, "--only-binary", ":all:", LOADER, status=1)
+    assert environment.versions() == {}
+    environment.pip("install", *site.flags, LOADER, f"{PORTABLE}==1")
+    assert ops_of(environment) == "1"
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_wheel_that_only_its_server_has_yanked_is_passed_over(site, make_environment, installer):
+    """As on PyPI's own pages, after which no metapackage is made."""
+    site.publish(1)
+    site.publish(2)
+    page = site.root / f"simple/{PORTABLE}/index.html"
+    page.write_text(
+        page.read_text().replace(
+            ">ds_prebuilt_ops_portable-2", ' data-yanked="">ds_prebuilt_ops_portable-2'
+        )
+    )
+    environment = make_environment(installer)
+    environment.pip("install", *site.flags, LOADER)
+    assert ops_of(environment) == "1"
+
+
+def test_with_the_only_wheel_yanked_poetry_installs_nothing(site, project):
+    site.publish(1)
+    site.yank(1)
+    run = project("poetry", LOADER)
+    run("install", status=1)
+    assert run.environment.versions() == {}
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_each_machine_type_gets_its_own_revision_or_an_error(site, make_environment, installer):
+    site.publish(2, replace(PORTABLE_TARGET, arch=OTHER_ARCH))
+    environment = make_environment(installer)
+    assert "this machine type" in environment.pip("install", *site.flags, LOADER, status=1).text
+    site.publish(1, releases=[OLD])
+    environment.pip("install", *site.flags, WITH_EXTRA)
+    assert (ops_of(environment), environment.versions()["deepspeed"]) == ("1", OLD)
+
+
+@pytest.mark.parametrize("tool", ["uv", "poetry"])
+def test_one_lock_holds_for_machine_types_that_differ(site, project, tool):
+    site.publish(2, replace(PORTABLE_TARGET, arch=OTHER_ARCH))
+    site.publish(1, releases=[OLD])
+    run = project(tool, WITH_EXTRA)
+    assert run("sync")[PORTABLE] == "1 2"
+    assert (ops_of(run.environment), run.environment.versions()["deepspeed"]) == ("1", OLD)
+
+
+@pytest.mark.parametrize("platform", ["windows", "macos", "riscv64-unknown-linux"])
+def test_uv_installs_it_with_no_ops_where_there_are_none(site, make_environment, platform):
+    site.publish(1, releases=[OLD])
+    environment = make_environment("uv")
+    environment.pip("install", *site.flags, "--python-platform", platform, WITH_EXTRA)
+    assert environment.versions().keys() == {LOADER, "deepspeed", "torch"}
+
+
+@pytest.mark.parametrize("cell", [PORTABLE_TARGET, target()], ids=["portable", "exact"])
+def test_pip_installs_it_with_no_ops_on_another_machine_type(site, make_environment, cell):
+    """Under linux32, the kernel tells pip and the selector's hooks of a 32-bit machine."""
+    site.publish(1, cell)
+    environment = make_environment()
+    pip = [tools.need("linux32"), environment.python, "-m", "pip"]
+    environment.run(*pip, "install", *site.flags, LOADER)
+    assert environment.versions().keys() == {LOADER}
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_an_index_of_the_last_release_is_upgraded_in_place(site, make_environment, installer):
+    for version, needs in (("0.3.0", []), ("0.3.0.post1", [PORTABLE])):
+        wheel = standins.package(site.wheels, "ds_prebuilt_ops", version, {}, needs)
+        site.index.add(wheel.name, wheel.read_bytes())
+    wheel = standins.binary(site.wheels, PORTABLE_TARGET, releases=[OLD])
+    site.index.add(wheel.name, wheel.read_bytes(), standins.VERIFIED)
+    site.index.refresh()
+    environment, new = make_environment(installer), make_environment(installer)
+    environment.pip("install", *site.flags, LOADER)
+    assert environment.versions() == {"ds_prebuilt_ops": "0.3.0.post1", PORTABLE: "1"}
+
+    site.publish(2, releases=[MIDDLE])
+    environment.pip("install", "-U", *site.flags, LOADER)
+    assert ops_of(environment) == "2"
+    for flags in ([], ["--only-binary", ":all:"]):  # The old files lack the extra.
+        new.pip("install", *site.flags, *flags, f"deepspeed=={NEW}", WITH_EXTRA, status=1)
+    new.pip("install", *site.flags, f"{LOADER}==0.3.0.post1", f"{PORTABLE}==1")
+    assert ops_of(new) == "1"
