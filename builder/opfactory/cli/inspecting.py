@@ -13,6 +13,7 @@ import typer
 from .. import recipes
 from .. import scan as scanning
 from ..cell import AXES
+from ..ds_prebuilt_ops.spec.names import ANY, numbers
 from ..ds_prebuilt_ops.spec.urls import printable_text
 from ..index import (
     StaticIndex,
@@ -24,6 +25,8 @@ from ..index import (
     outcomes,
     printable,
 )
+from ..index.coverage import Coverage
+from ..index.record import taken_portable
 from ..index.requests import Requests
 from . import display
 
@@ -47,14 +50,17 @@ def status(
     found = _sections(opened, requests)
     problems = list((integrity.problems if check else integrity.of_records)(opened))
     faulty = faults.in_index(opened, recipes.load())
+    gaps = _gaps(opened)
     if as_json:
-        found["faulty"] = list(map(asdict, faulty))
+        found |= {**gaps, "faulty": list(map(asdict, faulty))}
         print(json.dumps(found | ({"problems": problems} if check or problems else {}), indent=2))
     elif problems and not opened.records():
         print(*problems, sep="\n")
     else:
         for heading, rows in found.items():
             _print_section(heading, rows)
+        for heading, rows in gaps.items():
+            _print_gaps(heading, rows)
         for line in display.faulty(faulty):
             print(line)
         if check:
@@ -93,18 +99,50 @@ def _sections(index: StaticIndex, requests: Path | None) -> dict[str, list[dict[
     return found
 
 
+def _gaps(index: StaticIndex) -> dict[str, list[dict[str, Any]]]:
+    """Of the wheels that installers take. A later revision may have mended an earlier one's."""
+    found: dict[str, list[dict[str, Any]]] = {"left out": [], "unknown builders": []}
+    for record, binary in taken_portable(index.records().values()):
+        coverage = Coverage.of(binary)
+        wheel = {"arch": binary.target.arch, "revision": binary.revision, "wheel": record.filename}
+        found["left out"] += [asdict(gap) | wheel for gap in coverage.left_out]
+        found["unknown builders"] += [asdict(gap) | wheel for gap in coverage.unknown]
+    return found
+
+
+def _print_gaps(heading: str, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        print(f"{heading}: {len(rows)}")
+    for row in rows:
+        where = f"DeepSpeed {', '.join(row['releases'])}, {row['arch']}"
+        print(printable_text(f"  {row['op']}, of {where}: revision {row['revision']}"))
+        _print_details(row)
+
+
 def _print_section(heading: str, rows: list[dict[str, Any]]) -> None:
     print(f"{heading}: {len(rows)}")
     shown = rows[:_MOST_ROWS] if heading == "published" else rows
     for row in shown:
         detail = f"revision {row['revision']}" if "revision" in row else f"{row['count']} times"
-        cell = row["cell"] | {"torch": row.get("torch_version") or row["cell"].get("torch")}
-        print(f"  {', '.join(f'{axis} {value}' for axis, value in cell.items())}: {detail}")
-        for key in filter(row.get, ("reason", "error", "ended", "log")):
-            lines = map(printable_text, f"{key}: {row[key]}".split("\n"))
-            print(textwrap.indent("\n".join(lines), " " * 4))
+        print(f"  {_name_cell(row)}: {detail}")
+        _print_details(row)
     if len(shown) < len(rows):
         print(f"  and {len(rows) - len(shown)} more, which --json lists")
+
+
+def _name_cell(row: dict[str, Any]) -> str:
+    cell = row["cell"] | {"torch": row.get("torch_version") or row["cell"].get("torch")}
+    if cell["torch"] != ANY:
+        return ", ".join(f"{axis} {value}" for axis, value in cell.items())
+    first, *others = sorted(cell["deepspeed"].split(","), key=numbers)
+    many = others and f"{len(others) + 1} releases of DeepSpeed from {first} to {others[-1]}"
+    return f"portable, for {many or f'DeepSpeed {first}'}, {cell['arch']}"
+
+
+def _print_details(row: dict[str, Any]) -> None:
+    for key in filter(row.get, ("reason", "cause", "error", "ended", "log")):
+        lines = map(printable_text, f"{key}: {row[key]}".split("\n"))
+        print(textwrap.indent("\n".join(lines), " " * 4))
 
 
 def scan(

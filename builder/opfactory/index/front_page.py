@@ -1,4 +1,4 @@
-"""The index's front page: which stacks it covers, and the command that installs each."""
+"""The index's front page: the command that installs the ops, and which stacks they serve."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import jinja2
 from markupsafe import Markup
 
 from ..ds_prebuilt_ops.spec.filenames import wheel_name
-from ..ds_prebuilt_ops.spec.names import LOADER, numbers
+from ..ds_prebuilt_ops.spec.names import LOADER, PORTABLE_PYTHON, PORTABLE_TORCH, numbers
+from .coverage import Coverage
 from .pages import path_of
 from .record import Binary, Record
 
@@ -42,7 +43,7 @@ class Tile:
         )
         build = f" (build {target.torch_fingerprint[:8]})" if target.torch_fingerprint else ""
         return {
-            "deepspeed": self.binary.axes["deepspeed"].replace(",", ", ") + fork,
+            "deepspeed": target.deepspeed + fork,
             "torch": (target.torch_version or target.torch) + build,
             "cuda": target.cuda,
             "arch": target.arch,
@@ -94,7 +95,11 @@ def render(records: list[Record]) -> bytes:
     ]
     every.sort(key=lambda tile: (tile.record.yanked is None, tile.binary.revision))
     taken = {tile.cell: tile for tile in every}.values()
-    tiles = {tuple(tile.axes.values()): tile for tile in taken}
+    portable = [tile for tile in taken if tile.binary.target.is_portable]
+    portable.sort(key=lambda tile: tile.binary.target.arch, reverse=True)
+    tiles = {
+        tuple(tile.axes.values()): tile for tile in taken if not tile.binary.target.is_portable
+    }
 
     # DeepSpeed, then a row for each torch, then a column for each Python; the newest first.
     grids: dict[str, dict[tuple[str, ...], dict[str, Tile]]] = defaultdict(dict)
@@ -120,13 +125,27 @@ def render(records: list[Record]) -> bytes:
         for tile in map(tiles.__getitem__, ordered)
         if tile.record.yanked is None
     ]
-    pythons = sorted({tile.binary.target.python for tile in every}, key=numbers)
-    values = {"grids": grids, "pythons": pythons, "choices": choices}
+    pythons = sorted({tile.binary.target.python for tile in tiles.values()}, key=numbers)
+    coverages = _coverages([tile.binary for tile in portable if tile.record.yanked is None])
+    values = {"grids": grids, "pythons": pythons, "choices": choices, "portable": portable}
+    values |= {
+        "coverages": coverages,
+        "oldest": {"python": PORTABLE_PYTHON, "torch": PORTABLE_TORCH},
+    }
     return (
         _template()
         .render(values, parts=_what_was_checked, path_of=path_of)
         .encode(errors="replace")
     )
+
+
+def _coverages(wheels: list[Binary]) -> list[tuple[Coverage, list[Binary]]]:
+    """Machine types that have the same ops share a table."""
+    tables: dict[str, tuple[Coverage, list[Binary]]] = {}
+    for binary in wheels:
+        coverage = Coverage.of(binary)
+        tables.setdefault(repr(coverage), (coverage, []))[1].append(binary)
+    return list(tables.values())
 
 
 def _what_was_checked(tile: Tile) -> tuple[Markup, Markup]:

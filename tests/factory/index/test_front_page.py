@@ -12,12 +12,12 @@ from factory.index.visitor import BINARY, LOADER, Site, version_of
 from opfactory.ds_prebuilt_ops import __version__ as loader_version
 from opfactory.index import front_page, open_static
 from opfactory.index.front_page import Tile
-from opfactory.index.record import describe
+from opfactory.index.record import Record, describe
 from opfactory.pipeline import publish_wheel
 from opfactory.verified import Verified
 from opfactory.verify import OpenWheel
 from support import servers, standins, tools
-from support.standins import op, target
+from support.standins import PORTABLE_TARGET, op, target
 
 pytestmark = pytest.mark.xdist_group("chromium")
 
@@ -127,17 +127,56 @@ def test_the_menus_give_a_command_to_copy(team, visit):
         pins = f"{LOADER}=={loader_version} {BINARY}=={version_of(wheels[name])}"
         return f"pip install --index-url {page.url}simple {pins}"
 
-    assert page.inner_text("#command") == command_for("newest")
+    assert page.locator("pre").first.inner_text().endswith(f"{page.url}simple {LOADER}")
+    assert page.inner_text("#pin") == command_for("newest")
     assert options(page, "torch") == ["2.14.0", "2.9.1"]
     page.select_option("[name=torch]", "2.9.1")
     assert (options(page, "cuda"), options(page, "python")) == (["12.8", "cpu"], ["3.12"])
-    assert page.inner_text("#command") == command_for("cuda")
+    assert page.inner_text("#pin") == command_for("cuda")
     page.select_option("[name=cuda]", "cpu")
-    assert page.inner_text("#command") == command_for("current")
+    assert page.inner_text("#pin") == command_for("current")
 
-    page.click("#copy")
-    assert page.inner_text("#copy") == "Copied"
+    page.click("#pin + button")
+    assert page.inner_text("#pin + button") == "Copied"
     assert page.evaluate("navigator.clipboard.readText()") == command_for("current")
+
+
+def test_the_portable_wheel_shows_each_releases_ops_and_what_it_lacks(
+    folder, wheels, publish, visit
+):
+    old, middle, new = releases = ["0.9.5", "0.20.2", "0.20.10"]
+    ops = [op("cpu_adam"), replace(op("cpu_lion"), releases=[middle])]
+    lacking = {"failed": {new: {"cpu_lion": HOSTILE}}, "unknown": {new: ["warp_drive"]}}
+    for arch in ("x86_64", "aarch64"):
+        cell = replace(PORTABLE_TARGET, arch=arch, cuda="12.8")
+        publish(folder, standins.binary(wheels, cell, 1, ops, releases=releases, **lacking))
+
+    page = visit(folder.root)
+    assert page.inner_text("#install") == f"pip install --index-url {page.url}simple {LOADER}"
+    assert page.inner_text("h3") == "3 releases of DeepSpeed, 2 in full, on x86_64 and aarch64"
+    assert [row.locator("th, td").all_inner_texts() for row in page.locator(".ops tr").all()] == [
+        ["DeepSpeed", "cpu_adam", "cpu_lion"],
+        [new, "✓", "✗"],
+        [middle, "✓", "✓"],
+        [old, "✓", ""],
+    ]
+    failed, unknown = page.locator(".gaps").all_inner_texts()
+    assert failed.split("\n") == [f"cpu_lion, of DeepSpeed {new}", HOSTILE]
+    assert unknown.startswith(f"warp_drive, of DeepSpeed {new}")
+    assert "12.8" not in page.inner_text("body")
+
+    open_static(folder.destination).set_yanked(["1"], "wrong results")
+    page = visit(folder.root)
+    assert page.locator("pre, .ops").count() == 0
+    assert "wrong results" in page.locator("td.yanked").first.inner_text()
+
+
+def test_a_record_of_the_last_release_shows_its_releases_and_ops(tmp_path, visit):
+    record = Record.loads((tools.REPOSITORY / "tests/released/a3b790a/record.json").read_bytes())
+    (tmp_path / "index.html").write_bytes(front_page.render([record]))
+    text = visit(tmp_path).inner_text("body")
+    assert record.binary.served_in_full == record.binary.releases != []
+    assert all(word in text for word in (*record.binary.releases, *record.binary.ops))
 
 
 def test_hostile_metadata_stays_text(tmp_path, visit):
