@@ -17,6 +17,7 @@ defaults:
 
 env:
   PROFILE: ${{ inputs.profile }}
+  OPFACTORY_HOMEPAGE: ${{ github.server_url }}/${{ github.repository }}
 
 jobs:
   plan:
@@ -110,15 +111,6 @@ jobs:
         run: |
           [ -n "$AWS_ENDPOINT_URL" ] || unset AWS_ENDPOINT_URL
           opfactory publish dist/packages/*.whl --to "$INDEX" ${INDEX_URL:+"--index-url=$INDEX_URL"}
-      - name: Keep the portable wheel, for the release
-        if: inputs.profile == 'portable'
-        uses: actions/upload-artifact@v7
-        with:
-          name: portable-${{ matrix.arch }}
-          path: |
-            dist/packages/ds_prebuilt_ops_portable-*.whl
-            dist/packages/ds_prebuilt_ops-*.whl
-          overwrite: true
       - name: Keep the logs
         if: failure()
         uses: actions/upload-artifact@v7

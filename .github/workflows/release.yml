@@ -31,37 +31,3 @@ jobs:
       contents: read
       id-token: write
       attestations: write
-
-  portable:
-    if: github.event_name == 'release'
-    uses: ./.github/workflows/cells.yml
-    with:
-      profile: portable
-    secrets: inherit
-    permissions:
-      contents: read
-      id-token: write
-      attestations: write
-
-  attach:
-    needs: portable
-    # Also when one machine type has failed.
-    if: ${{ !cancelled() && github.event_name == 'release' }}
-    runs-on: ubuntu-24.04
-    timeout-minutes: 15
-    permissions:
-      contents: write
-    steps:
-      - uses: actions/download-artifact@v7
-        with:
-          pattern: portable-*
-          merge-multiple: true
-          path: wheels
-      - name: Attach the portable wheels
-        # There are none if the index had that revision already.
-        if: hashFiles('wheels/*.whl') != ''
-        env:
-          GH_TOKEN: ${{ github.token }}
-          GH_REPO: ${{ github.repository }}
-          TAG: ${{ github.event.release.tag_name }}
-        run: gh release upload "$TAG" wheels/*.whl
