@@ -68,7 +68,7 @@ def async_io(op: Any, device: str) -> None:
     # Before DeepSpeed 0.15.3 they claim an element for each byte, and those two need a GPU.
     if len(written) > 4096:
         written, read = written[:4096], read[:4096]
-        write_to, read_from = (partial(one, validate=False) for one in (handle.write, handle.read))
+        write_to, read_from = (partial(_unvalidated, one) for one in (handle.write, handle.read))
     # A worker thread that drops torch's last other reference to a tensor needs the GIL, which the
     # handle keeps while it waits for that thread. Views prevent that deadlock.
     _NEVER_FREED.extend([handle, written.view(-1), read.view(-1)])
@@ -84,6 +84,10 @@ def async_io(op: Any, device: str) -> None:
         _expect(Path(path).read_bytes() == expected, "the file holds other bytes")
         read_from(read, path)
     _expect(torch.equal(read, written), "the tensor came back changed")
+
+
+def _unvalidated(transfer: Any, tensor: Any, path: str) -> None:
+    transfer(tensor, path, False)
 
 
 def _checksums(op: Any) -> None:

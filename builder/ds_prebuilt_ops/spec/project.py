@@ -29,7 +29,8 @@ class LockedProject(NamedTuple):
             upgrade = f"--upgrade-package {LOCKED} --upgrade-package {BINARY}"
             return f"uv sync {upgrade} --reinstall-package {BINARY}"
         if self.locks(PORTABLE) and not self.locks(BINARY):
-            return f"uv sync --upgrade-package {PORTABLE} --reinstall-package {PORTABLE}"
+            upgrade = f"--upgrade-package {LOADER} --upgrade-package {PORTABLE}"
+            return f"uv sync {upgrade} --reinstall-package {PORTABLE}"
         own = text_of(self.lock.with_name("pyproject.toml"))
         named = " ".join(n for n in (LOADER, BINARY) if re.search(rf"[\"']{n}(?![\w-])", own))
         return f"uv remove {named} && uv add {LOCKED}" if named else f"uv add {LOCKED}"

@@ -34,6 +34,7 @@ VARIABLES = {
         REMOTE: "A shared cache of compiled objects: a folder, or a `redis://` or `http://` URL.",
         "OPFACTORY_JOBS": "How many files compile at once. Default: as cores and memory allow.",
         "OPFACTORY_RECIPES": "A folder of recipes that add to the shipped ones, or replace them.",
+        "OPFACTORY_HOMEPAGE": "A URL that the published files link to, such as your repository's.",
         "OPFACTORY_ENGINE": "`docker` or `podman`. Default: the first that answers.",
         "OPFACTORY_BUILD_BASE": "The base image in which cells are compiled.",
         "OPFACTORY_VERIFY_BASE": "The base image in which wheels are verified.",

@@ -22,6 +22,7 @@ from ..job import Job
 from ..provision import pip
 from ..system import resources
 from ..system.process import CommandError
+from . import wheel_cache
 
 _LOADER_PACKAGE = "ds_prebuilt_ops"
 
@@ -58,6 +59,10 @@ def check_installable(job: Job, found: Existing) -> None:
 
 def install(job: Job, found: Existing, wheels: Sequence[Path]) -> None:
     job.progress(f"installing into {found.prefix}")
+    # A metapackage requires the wheel that it came with, which pip would then bring back.
+    metapackage = f"{_LOADER_PACKAGE}-{loader_version}.post*.dist-info"
+    if any(found.site.glob(metapackage)) and (plain := wheel_cache.loader(job)) not in wheels:
+        wheels = [plain, *wheels]
     for wheel in wheels:
         _remove_remnants(found.site, wheel.name.partition("-")[0])
     try:

@@ -8,10 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..cache import file_sha256
+from ..ds_prebuilt_ops import __version__ as loader_version
+from ..ds_prebuilt_ops.spec import requires
+from ..ds_prebuilt_ops.spec.distribution import write_loader_wheel
 from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.project import LockedProject
 from ..errors import InputError
 from ..existing import Existing
+from ..index.record import describe
 from ..job import Job
 from ..provision import pip
 from . import location, wheel_cache
@@ -31,11 +35,20 @@ def check(folder: Path) -> None:
 
 
 def fill(folder: Path, wheels: Sequence[Path]) -> list[Path]:
+    """``wheels`` start with the loader. In the folder it requires the others, as on an index."""
+    copies = [Path(shutil.copyfile(wheel, folder / wheel.name)) for wheel in wheels[1:]]
+    needs, releases = [], set()
+    for record in (describe(path.name, path.read_bytes())[0] for path in copies):
+        needs.append(f"{record.project}=={record.version}")
+        if binary := record.binary:
+            is_portable = binary.target.is_portable
+            releases.update(binary.served_in_full if is_portable else [binary.target.deepspeed])
+    version = f"{loader_version}.post0+wheelhouse"
+    copies.insert(0, write_loader_wheel(folder, version, [*needs, requires.deepspeed(releases)]))
     lines = (
         f"{pin['name']}=={pin['version']} --hash=sha256:{pin['sha256']}\n"
-        for pin in map(pip.pin, wheels)
+        for pin in map(pip.pin, copies)
     )
-    copies = [Path(shutil.copyfile(wheel, folder / wheel.name)) for wheel in wheels]
     (folder / _REQUIREMENTS).write_text(_HEADING + "".join(lines))
     return copies
 

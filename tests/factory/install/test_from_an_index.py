@@ -78,6 +78,9 @@ def test_a_wheelhouse_installs_by_hash_with_no_index(
     other = make_environment(installer)
     other.pip(*printed_after(said, "run: pip"), "--require-hashes", cwd=tmp_path)
     assert other.versions().keys() == OURS
+    by_name = make_environment(installer)
+    by_name.pip("install", "--no-index", "--find-links", tmp_path / "my wheels", "ds-prebuilt-ops")
+    assert by_name.versions() == other.versions()
 
 
 def test_a_wheelhouse_overwrites_no_requirements_of_the_users(user, command, tmp_path):
@@ -192,12 +195,14 @@ def test_the_portable_wheel_comes_beside_an_exact_one_and_follows_a_yank(user, t
     assert user.versions()[PORTABLE] == "1"
     assert command(*install, "--wheelhouse=both").stdout.startswith("already installed")
     assert len(list(team.root.parent.glob("both/*.whl"))) == 3
+    user.pip("install", "-U", "--only-binary=:all:", "--index-url", team.url, "ds-prebuilt-ops")
 
     publish_portable(2)
     command("yank", first.name, "--index", team.root)
     first.write_bytes(b"This is why it was yanked.")
     assert command(*install).stdout.startswith("installed from the index: the portable wheel")
     assert user.versions()[PORTABLE] == "2"
+    assert PORTABLE not in user.pip("check", status=None).text
 
     publish_portable(3)
     command("yank", team.wheel.name, "--index", team.root, "--reason", "wrong")

@@ -150,6 +150,18 @@ def test_a_lock_follows_the_ops_and_never_runs_ahead_of_them(site, project, tool
     assert (last[PORTABLE], last["deepspeed"]) == ("3", NEW)
 
 
+def test_in_a_uv_project_the_command_that_errors_name_brings_the_newest_ops(site, project):
+    site.publish(1)
+    run = project("uv", LOADER)
+    run("sync")
+    site.publish(2)
+    code = "from ds_prebuilt_ops.spec.project import repair_command; print(repair_command())"
+    variables = {"UV_PROJECT_ENVIRONMENT": run.environment.prefix}
+    folder = run.environment.prefix.with_name("project")
+    said = run.environment.run(run.environment.python, "-c", code, cwd=folder, env=variables)
+    assert run(*said.stdout.split()[1:])[PORTABLE] == "2"
+
+
 def test_poetry_upgrades_from_an_explicit_source(site, project):
     site.publish(1)
     source = f'[[tool.poetry.source]]\nname = "team"\nurl = "{site.url}"\npriority = "explicit"\n'
