@@ -92,7 +92,7 @@ jobs:
         timeout-minutes: 330
         env:
           OPFACTORY_CACHE: ${{ runner.temp }}/opfactory
-        run: opfactory build --matrix --upgrade --profile portable --only "arch=$ARCH"
+        run: opfactory build --matrix --upgrade --only python=any --only "arch=$ARCH"
       - name: Set out what is new
         # Also after a failure: a wheel that lacks one op is published, and dist holds only verified ones.
         if: ${{ !cancelled() && steps.build.outcome != 'skipped' }}

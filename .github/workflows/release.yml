@@ -7,7 +7,7 @@ on:
   workflow_dispatch:
     inputs:
       profile:
-        description: A profile of matrix.yaml. Empty for the whole matrix.
+        description: A profile of matrix.yaml. Empty for `exact`.
         type: string
       only:
         description: Keep only such cells, like torch=2.14.1 python=3.11,3.12
@@ -24,7 +24,7 @@ jobs:
   cells:
     uses: ./.github/workflows/cells.yml
     with:
-      profile: ${{ inputs.profile }}
+      profile: ${{ inputs.profile || 'exact' }}
       only: ${{ inputs.only }}
     secrets: inherit
     permissions:

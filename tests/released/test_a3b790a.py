@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from opfactory import recipes as recipe_files
-from opfactory.blueprint import resolve
+from opfactory.blueprint import inputs_given, resolve
 from opfactory.ds_prebuilt_ops.spec import faults
 from opfactory.ds_prebuilt_ops.spec.manifest import Manifest
 from opfactory.errors import InputError
@@ -32,7 +32,8 @@ def test_its_portable_cell_is_not_built_again_but_is_known_to_be_faulty(job):
     cell = replace(tiny.cell_of(job, HERE), arch=record.binary.target.arch)
     blueprint = resolve(job, cell)
     assert blueprint.filename == record.filename
-    assert changes.between(record.binary.inputs, blueprint.inputs) == []
+    inputs = record.binary.inputs
+    assert changes.between(inputs, inputs_given(job, blueprint, inputs)) == []
     assert "signal" in faults.of(Manifest.loads((HERE / "manifest.json").read_bytes()), "cpu_adam")
 
 
@@ -43,18 +44,23 @@ def test_its_wheelhouse_can_be_filled_again(tmp_path):
 
 
 @pytest.mark.parametrize("names", [["ops"], ["portable"], ["ops", "portable", "shortcuts.add"]])
-def test_its_recipes_give_the_same_portable_ops(names, recipes, tmp_path, monkeypatch):
+def test_its_recipes_give_the_portable_ops_that_they_list(names, recipes, tmp_path, monkeypatch):
     for name in names:
         shutil.copy(HERE / f"recipes/{name}.yaml", tmp_path)
     monkeypatch.setenv("OPFACTORY_RECIPES", str(tmp_path))
-    assert recipe_files.load().ops.ops == recipes.ops.ops
+    ours, theirs = (
+        {name: (op.portable, op.cuda_half) for name, op in one.ops.ops.items() if op.portable}
+        for one in (recipes, recipe_files.load())
+    )
+    listed = set(recipes.op_sets["training"]) - {"reflow_cpu_adam", "reflow_cpu_lion"}
+    assert theirs == {name: ours[name] for name in (listed if "portable" in names else ours)}
 
 
 def test_an_addition_to_its_list_of_portable_ops_counts(tmp_path, monkeypatch):
     monkeypatch.setenv("OPFACTORY_RECIPES", str(tmp_path))
-    (tmp_path / "portable.add.yaml").write_text("gpu_ops: [random_ltd]")
+    (tmp_path / "portable.add.yaml").write_text("gpu_ops: [fused_glu]")
     ops = recipe_files.load().ops.ops
-    assert (ops["random_ltd"].portable, ops["cpu_adam"].portable) == ("gpu", "host")
-    (tmp_path / "portable.add.yaml").write_text("gpu_ops: [random_lt]")
-    with pytest.raises(InputError, match="Did you mean 'random_ltd'"):
+    assert (ops["fused_glu"].portable, ops["cpu_adam"].portable) == ("gpu", "host")
+    (tmp_path / "portable.add.yaml").write_text("gpu_ops: [fused_gl]")
+    with pytest.raises(InputError, match="Did you mean 'fused_glu'"):
         recipe_files.load()

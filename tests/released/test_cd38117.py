@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from opfactory import matrix
+from opfactory.blueprint import inputs_given, resolve
 from opfactory.cache.lockfile import Lock
 from opfactory.cell import Release
 from opfactory.ds_prebuilt_ops.errors import PrebuiltOpsError
@@ -40,13 +41,13 @@ def test_publishing_loads_nothing_that_builds():
     assert not {"opfactory.provision", "opfactory.project"} & set(loaded.stdout.split())
 
 
-def test_its_cells_have_the_same_inputs_and_so_are_not_built_again(recipes):
-    cells = matrix.expand(matrix.read(HERE / "matrix.yaml", None, recipes), recipes).cells
-    described = {
-        str(cell): inputs.describe(recipes, cell, str(cell.deepspeed), None) for cell in cells
-    }
-    assert described.keys() == stored("inputs.json").keys()
-    assert holds(described, stored("inputs.json"))
+def test_its_cells_have_the_same_inputs_and_so_are_not_built_again(job):
+    cells = matrix.expand(matrix.read(HERE / "matrix.yaml", None, job.recipes), job.recipes).cells
+    published = stored("inputs.json")
+    assert set(map(str, cells)) == published.keys()
+    for cell in cells:
+        then = published[str(cell)]
+        assert holds(inputs_given(job, resolve(job, cell), then), then), cell
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from opfactory import matrix
-from opfactory.blueprint import resolve
+from opfactory.blueprint import inputs_given, resolve
 from opfactory.cell import Release
 from opfactory.ds_prebuilt_ops.spec.manifest import Manifest
 from opfactory.index import changes, outcomes
@@ -43,7 +43,8 @@ def test_its_cell_is_not_built_again_but_is_known_to_be_faulty(job):
     axes = record.binary.axes | {"deepspeed": Release("0.20.3")}
     blueprint = resolve(job, matrix.lone_cell(axes, [], ["training"], 1, job.recipes))
     assert blueprint.filename == record.filename
-    assert changes.between(record.binary.inputs, blueprint.inputs) == []
+    inputs = record.binary.inputs
+    assert changes.between(inputs, inputs_given(job, blueprint, inputs)) == []
     assert (
         "last bits"
         in job.recipes.faults_of(record.binary.target, record.binary.ops, record.binary.inputs)[0]

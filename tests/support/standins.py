@@ -125,6 +125,7 @@ def binary(
     loader="0.1.0",
     factory=__version__,
     releases=(),
+    sets=(),
     **more,
 ):
     """Write a binary wheel with real metadata and no code, and a record that vouches for it.
@@ -155,7 +156,8 @@ def binary(
         hashes={path: hashlib.sha256(data).hexdigest() for path, data in files.items()},
         toolchain=[],
         source_sha256="",
-        inputs={"ops": [found.name for found in ops], **({"factory": factory} if factory else {})},
+        inputs={"ops": [found.name for found in ops], **({"factory": factory} if factory else {})}
+        | ({"sets": sets} if sets else {}),
         **more,
     )
     if cell.is_portable:

@@ -17,7 +17,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..spec import environment, requires
+from ..spec import environment
 from ..spec.environment import Environment
 
 
@@ -40,7 +40,7 @@ def installer() -> str | None:
 
 def is_served() -> bool:
     """Whether wheels are built for this kind of machine."""
-    return sys.platform == "linux" and platform.machine() in requires.MACHINES
+    return sys.platform == "linux" and platform.machine() in MACHINES
 
 
 def find() -> Destination | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import UsageError
 from . import requires
-from .names import BINARY, LOADER, LOCKED, PORTABLE_PYTHON, PORTABLE_TORCH
+from .names import BINARY, LOADER, LOCKED, MACHINES, PORTABLE_PYTHON, PORTABLE_TORCH
 from .wheelfile import dist_info, write_wheel
 
 REQUIRES_PYTHON = ">=3.9"
@@ -38,7 +38,7 @@ pip install {LOADER}
 After you upgrade DeepSpeed, `pip install -U {LOADER}` brings its ops. In a project, depend on
 `{LOADER}[deepspeed]`, which admits only the releases of DeepSpeed that have them.
 
-The ops are for Linux on {" and ".join(requires.MACHINES)}, with Python {PORTABLE_PYTHON} and torch
+The ops are for Linux on {" and ".join(MACHINES)}, with Python {PORTABLE_PYTHON} and torch
 {PORTABLE_TORCH} or newer. On other systems the package installs with no ops, and DeepSpeed works as
 it would without it.
 

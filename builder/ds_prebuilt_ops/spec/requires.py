@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from .names import MACHINE_NAMES, PORTABLE, numbers
+from .names import MACHINES, PORTABLE, numbers
 
 EXTRA = "deepspeed"
-MACHINES = tuple(dict.fromkeys(MACHINE_NAMES.values()))
 """Those on which a Linux job with no wheel stops. Anywhere else, the loader steps aside."""
 
 

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from ..cell import AXES, PlannedCell, Release
+from ..cell import AUTO, AXES, PlannedCell, Release
 from . import StaticIndex, backlog, outcomes
 from .requests import Requests
 from .store import FolderStore
@@ -61,7 +61,7 @@ class RequestEndpoint:
             return "refused", self._why_not(axes)
         if is_new:
             self._requests.add(cell)
-        if cell.revision in dict(records):
+        if cell.revision in dict(records) or (records and cell.revision == AUTO):
             return "failed", "its wheel was yanked, and the index's owner has to raise `revision`"
         wanted, outcome = self._requests.of(cell), outcomes.of(self._index.store, cell.name)
         if wanted and outcome and outcome.error and (outcome.ended or "") > wanted.last:

@@ -41,6 +41,9 @@ def complete(
         conda.check_reachable(job)
     cell = requirement.portable_cell
     if cell and for_portable:
+        if not existing.has_released_deepspeed(job, requirement.found):
+            fork = Installed(cell.releases[0], requirement.found)
+            cell = replace(cell, deepspeed=Releases((), (fork,)))
         try:
             wheel = _portable(requirement, cell, for_portable, in_hand.get("portable"))
             in_hand["portable"] = _built(wheel, offers)
@@ -62,11 +65,8 @@ def _portable(
 ) -> OpenWheel:
     """Of a fork, only the ops are compiled that the wheel in hand lacks."""
     job, found = requirement.job, requirement.found
-    if existing.has_released_deepspeed(job, found):
-        return build_cell(job, cell)
-    cell = replace(cell, deepspeed=Releases((), (Installed(cell.releases[0], found),)))
     few = requirement.narrowed(cell, ops)
-    if base and graft.takes_grafts(base.manifest, few.cuda):
+    if cell.forks and base and graft.takes_grafts(base.manifest, few.cuda):
         job.progress("this DeepSpeed's sources are no release's; keeping the ops that still fit")
         return build_cell(job, few, partial(graft.write, job.recipes, found, base))
     return build_cell(job, cell)

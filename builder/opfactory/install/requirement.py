@@ -79,7 +79,11 @@ class WheelRequirement:
         teams = [one.manifest for one in offers.chosen if one.manifest.target.kind == "exact"]
         is_teams_choice = any(map(self.fits, teams)) and not (options.ops or options.rebuild)
         self.optional = self.ops - kept - self.ops_in(teams) if is_teams_choice else set()
-        """Unless ops are named, none is built that the team has left out of its exact wheel."""
+        """Unless ops are named, none is built that the team has left out of its exact wheel, or
+        that a set has gained since the team built its portable one."""
+        for wheel in (one.manifest for one in offers.chosen if not options.ops):
+            if wheel.target.is_portable and {*words, "all"} & {*wheel.inputs.get("sets", ())}:
+                self.optional |= self.ops - kept - {*wheel.inputs["ops"], *wheel.omitted}
 
     def ops_in(self, manifests: Iterable[Manifest]) -> set[str]:
         return {op.name for manifest in manifests for op in manifest.ops if self._has(op.name)}

@@ -44,9 +44,9 @@ def load() -> Recipes:
 
 def _with_portable_keys(ops: OpsFile, portable: PortableFile) -> OpsFile:
     """Up to opfactory 0.2, portable.yaml listed the portable ops. A user's files may still do."""
-    keys = {name: op.portable for name, op in ops.ops.items()}
-    if _own("ops.yaml") and not any(keys.values()):
-        keys = {name: op.portable for name, op in _built_in("ops").ops.items()}
+    is_unmarked = _own("ops.yaml") and not any(op.portable for op in ops.ops.values())
+    known = _built_in("ops").ops if is_unmarked else ops.ops
+    keys = {name: op.portable for name, op in known.items()}
     if _own("portable.yaml") and portable.ops:
         keys = {}
     listed: dict[str, Any] = {name: "host" for names in portable.ops.values() for name in names}
@@ -57,7 +57,10 @@ def _with_portable_keys(ops: OpsFile, portable: PortableFile) -> OpsFile:
         )
     keys |= listed
     marked = {
-        name: op.model_copy(update={"portable": keys.get(name)}) for name, op in ops.ops.items()
+        name: op.model_copy(
+            update={"portable": keys.get(name), "cuda_half": known.get(name, op).cuda_half}
+        )
+        for name, op in ops.ops.items()
     }
     return ops.model_copy(update={"ops": marked})
 

@@ -181,12 +181,14 @@ def test_a_vendors_torch_is_shown_by_its_full_version(user, team, command, job, 
     assert f"torch is 2.13.0a0+77aa001.nv26.12 here, but {full} in the wheel" in report
 
 
-TRAINING = "async_io cpu_adagrad cpu_adam cpu_lion deepspeed_shm_comm fused_adam pin_memory utils"
-
-
-def test_the_portable_wheel_comes_beside_an_exact_one_and_follows_a_yank(user, team, command):
+def test_the_portable_wheel_comes_beside_an_exact_one_and_follows_a_yank(
+    user, team, command, recipes
+):
     def publish_portable(revision):
-        ops = [standins.op(name, sets=("baseline", f"r{revision}")) for name in TRAINING.split()]
+        ops = [
+            standins.op(name, sets=("baseline", f"r{revision}"))
+            for name in recipes.op_sets["training"]
+        ]
         return team.publish(revision, standins.PORTABLE_TARGET, ops=ops)
 
     install = ["install", user.prefix, "--index-url", team.url]
@@ -262,13 +264,30 @@ def built(monkeypatch, user, cpu_probe):
     return cells
 
 
-def test_only_what_is_missing_is_built_and_exact_only_what_must_be(user, command, built):
+def test_only_what_is_missing_is_built_and_exact_only_what_must_be(
+    user, command, built, monkeypatch, tmp_path
+):
+    # With a CPU torch every op is portable, but by these older recipes.
+    shutil.copy(tools.REPOSITORY / "tests/released/a3b790a/recipes/portable.yaml", tmp_path)
+    monkeypatch.setenv("OPFACTORY_RECIPES", str(tmp_path))
     command("install", user.prefix, "--ops=cpu_adam,reflow_cpu_adam")
     assert built == [("any", "cpu_adam"), ("2.13.0", "reflow_cpu_adam")]
     command("install", user.prefix, "--ops=cpu_lion")
     assert built[2:] == [("any", "cpu_adam", "cpu_lion")]
     assert command("install", user.prefix, "--ops=cpu_adam").stdout.startswith("already installed")
     assert len(built) == 3
+
+
+def test_a_teams_portable_wheel_is_not_built_again_for_what_its_set_has_gained(
+    user, team, command, built
+):
+    command("yank", team.wheel.name, "--index", team.root)
+    team.publish(1, standins.PORTABLE_TARGET, ops=[standins.op("cpu_lion")], sets=["training"])
+    install = ["install", user.prefix, "--index-url", team.url]
+    assert "Name what you need with --ops" in command(*install).stdout
+    assert built == []
+    command(*install, "--ops=cpu_adagrad")
+    assert built == [("any", "cpu_adagrad", "cpu_lion")]
 
 
 def test_a_faulty_op_counts_as_missing_unless_its_revision_is_named(user, team, command, built):

@@ -46,7 +46,7 @@ def cells(monkeypatch):
     """Notes each cell that is to be built, and builds none."""
     noted = []
 
-    def build(job, cell):
+    def build(job, cell, finish=None):
         noted.append(cell)
         raise FactoryError("noted")
 
@@ -69,7 +69,10 @@ def test_a_wheel_stays_under_a_patch_that_changes_no_flag(
     assert command(*install).stdout.startswith("already installed: the portable wheel")
     edit(user, "cpu_lion.py", FORK)
     command(*install, status=1)
-    assert [(cell.torch, cell.ops) for cell in cells] == [("2.13.0", ("cpu_lion",))]
+    assert [(cell.torch, cell.ops) for cell in cells] == [
+        ("any", ("cpu_lion",)),
+        ("2.13.0", ("cpu_lion",)),
+    ]
 
 
 def test_under_such_a_patch_the_release_is_what_is_built(user, command, release, cells):

@@ -10,6 +10,7 @@ import pytest
 from opfactory import matrix
 from opfactory.cell import Checkout, GitRevision, host_arch
 from opfactory.errors import InputError
+from opfactory.matrix.estimate import estimate
 from support.tools import REPOSITORY
 
 BASE = {"deepspeed": "0.20.3", "python": "3.11", "torch": "2.9.1", "cuda": "12.8", "arch": "x86_64"}
@@ -322,12 +323,28 @@ def test_the_table_and_githubs_format_count_the_same_cells(opfactory):
     assert f"{sum(job['cells'] for job in jobs)} cells" in table.splitlines()
 
 
+def test_the_shipped_matrix_has_every_op_that_can_be_built_in_a_days_work(plan, recipes):
+    *exact, portable = cells = plan((REPOSITORY / "matrix.yaml").read_text()).cells
+    assert (portable.releases[0], portable.releases[-1]) == ("0.12.4", recipes.newest_release)
+    assert {cell.arch for cell in cells} == {host_arch()}
+    assert estimate(cells).cpu_hours <= 16
+    built = {name for cell in cells for name in cell.ops}
+    axes = exact[-1].axes
+    assert all(
+        recipes.fix(op, axes["deepspeed"], axes).unavailable
+        for op in recipes.ops.ops.keys() - built
+    )
+
+
 def test_a_plan_opens_with_a_summary_and_a_terminal_gets_only_that(opfactory):
-    piped = opfactory("plan", cwd=REPOSITORY).stdout.splitlines()
+    piped = opfactory("plan", "--profile=exact", cwd=REPOSITORY).stdout.splitlines()
     assert re.match(r"\d{4} cells: about [\d,]+ CPU hours and [\d,]+ GB of disk", piped[0])
     screen, terminal = pty.openpty()
     subprocess.run(
-        [sys.executable, "-m", "opfactory", "plan"], cwd=REPOSITORY, stdout=terminal, check=True
+        [sys.executable, "-m", "opfactory", "plan", "--profile=exact"],
+        cwd=REPOSITORY,
+        stdout=terminal,
+        check=True,
     )
     shown = os.read(screen, 1 << 16).decode().splitlines()
     os.close(screen)

@@ -33,7 +33,7 @@ def test_it_does_not_depend_on_the_order_of_the_matrix(cells):
 
 
 def test_the_command_samples_what_only_has_selected(opfactory):
-    flags = ["--sample", "--only", "cuda=cpu", "--format", "json"]
+    flags = ["--profile=exact", "--sample", "--only", "cuda=cpu", "--format", "json"]
     planned = json.loads(opfactory("plan", *flags, cwd=REPOSITORY).stdout)
     assert {cell["cuda"] for cell in planned} == {"cpu"}
     assert len({cell["torch"] for cell in planned}) == len(planned) == 11

@@ -106,8 +106,8 @@ def test_a_wheel_for_an_exact_build_wins_there_and_fits_nowhere_else(installed, 
     [
         ({"system": "darwin", "glibc": None}, "the system is darwin here", "only for Linux"),
         ({"system": "win32", "machine": "win-amd64"}, "the system is win32 here", "only for Linux"),
-        ({"glibc": "2.17"}, "glibc is 2.17 here, but 2.28 or newer", "newer system"),
-        ({"glibc": None}, "glibc is missing here", "newer system"),
+        ({"glibc": "2.17"}, "glibc is 2.17 here, but 2.28 or newer", "Wheels need glibc 2.28"),
+        ({"glibc": None}, "glibc is missing here", "Wheels need glibc 2.28"),
         ({"python": "3.13t"}, "Python is 3.13t here", "CPython with the GIL"),
     ],
 )
