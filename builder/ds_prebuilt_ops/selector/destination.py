@@ -19,6 +19,7 @@ from pathlib import Path
 
 from ..spec import environment
 from ..spec.environment import Environment
+from ..spec.names import MACHINES
 
 
 @dataclass(frozen=True)
