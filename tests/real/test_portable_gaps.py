@@ -48,6 +48,18 @@ def test_a_new_release_is_served_without_the_ops_that_fail(job, tmp_path):
     assert wheel.manifest.unknown == {RELEASE: ["custom_collective"]}
 
 
+@pytest.mark.slow
+def test_an_op_that_loads_a_failed_one_is_left_out_of_that_release_too(job, tmp_path):
+    job = with_recipes(job, RELEASE)
+    spoilt = Fix(ops=["pin_memory"], deepspeed="==0.20.4", add_flags=["--include=ATen/Absent.h"])
+    fixes = job.recipes.fixes.model_copy(update={"fixes": [*job.recipes.fixes.fixes, spoilt]})
+    job = replace(job, recipes=replace(job.recipes, fixes=fixes))
+    manifest = build(job, tmp_path, f"[{RELEASE}, 0.20.4]", "[async_io, cpu_lion]").manifest
+    assert "ATen/Absent.h" in manifest.failed["0.20.4"]["pin_memory"]
+    assert manifest.failed["0.20.4"]["async_io"] == "it loads pin_memory, which is left out"
+    assert {op.name for op in manifest.ops if "0.20.4" in op.releases} == {"cpu_lion"}
+
+
 def test_in_a_known_release_such_an_op_fails_the_cell(job, tmp_path):
     with pytest.raises(FactoryError, match=r"cpu_lion_impl.cpp:.* error"):
         build(with_recipes(job, RELEASE, cpu_lion="-Dinvokers=1"), tmp_path, RELEASE, "cpu_lion")

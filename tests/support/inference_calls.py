@@ -13,11 +13,17 @@ from packaging.version import Version
 
 RELEASE = Version(deepspeed.__version__)
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-BATCH, TOKENS, HEADS, WIDTH = 2, 8, 4, 256
+BATCH, TOKENS, HEADS, WIDTH = 2, 16, 4, 256
 
 
 def gpu(*shape, dtype=torch.float16, **options):
     return torch.empty(shape, dtype=dtype, device="cuda", **options)
+
+
+def gradients(output, inputs):
+    """In this thread, as autograd's own would free its tensors at a moment of its choice."""
+    with torch.autograd.set_multithreading_enabled(False):
+        return torch.autograd.grad(output, inputs, torch.empty_like(output))
 
 
 def transformer_inference_calls(op):
@@ -34,7 +40,7 @@ def _typed_calls(new):
     square, wide, tall = new(WIDTH, WIDTH), new(WIDTH, 3 * WIDTH), new(3 * WIDTH, WIDTH)
     codes, scales = gpu(WIDTH, WIDTH, dtype=torch.int8), gpu(4, dtype=torch.float32)
     scores, mask = new(BATCH, HEADS, TOKENS, TOKENS), new(BATCH, 1, TOKENS, TOKENS)
-    by_head, strided = new(BATCH, HEADS, TOKENS, 40), new(BATCH, TOKENS, 2 * WIDTH)[..., ::2]
+    by_head, strided = new(BATCH, HEADS, 16, 40), new(BATCH, TOKENS, 2 * WIDTH)[..., ::2]
     yield "allocate_workspace", (WIDTH, HEADS, TOKENS, BATCH, 2, 1, False, 1, 128, 1)
     yield "softmax", (scores, mask, none, True, True, False, 1, False, 1.0, 0, 1)
     yield "softmax on a pooled stream", (scores, none, mask, False, True, False, 1, True, 1.0, 0, 1)
@@ -85,7 +91,7 @@ def transformer_layers(count, **settings):
     from deepspeed.ops.transformer.inference.config import DeepSpeedInferenceConfig
 
     layer = ds_transformer.DeepSpeedTransformerInference
-    layer.layer_id, layer.workspace = 0, None
+    layer.layer_id, layer.workspace, ds_transformer.DeepSpeedSelfAttention.num_layers = 0, None, 0
     settings = {"hidden_size": WIDTH, "heads": HEADS, "max_out_tokens": 128} | settings
     return [layer(DeepSpeedInferenceConfig(**settings)) for _ in range(count)]
 
@@ -117,7 +123,7 @@ def transformer_inference_callers(op):
     for name, settings in models.items():
         yield name, functools.partial(generate, **settings)
     yield "refused for too few axes", lambda: op.layer_norm(gpu(8), gpu(8), gpu(8), 1e-5)
-    yield "refused with no workspace", lambda: op.add_padding_fp16(*[gpu(1, 1, 1, 8)] * 3)
+    yield "refused with no workspace", lambda: op.add_padding_fp16(*[gpu(1, 1, 16, 8)] * 3)
 
 
 def _evoformer_tensors(dtype, **options):
@@ -127,9 +133,9 @@ def _evoformer_tensors(dtype, **options):
 
 def evoformer_attn_calls(op):
     q, k, v, *biases = _evoformer_tensors(torch.float16)
-    lse, gradients = gpu(3, HEADS, 64, dtype=torch.float32), _evoformer_tensors(torch.float32)[3:]
+    lse, sums = gpu(3, HEADS, 64, dtype=torch.float32), _evoformer_tensors(torch.float32)[3:]
     yield "attention", op.attention, (q, k, v, *biases, q, lse)
-    yield "attention_bwd", op.attention_bwd, (q, q, k, v, q, lse, lse, *biases, q, k, v, *gradients)
+    yield "attention_bwd", op.attention_bwd, (q, q, k, v, q, lse, lse, *biases, q, k, v, *sums)
 
 
 def evoformer_attn_callers(op):
@@ -140,7 +146,7 @@ def evoformer_attn_callers(op):
         biases = [one if is_used else None for one, is_used in zip(tensors[3:], used, strict=True)]
         output = DS4Sci_EvoformerAttention(*tensors[:3], biases)
         wanted = [one for one in (*tensors[:3], *biases) if one is not None]
-        return [output, *torch.autograd.grad(output, wanted, torch.empty_like(output))]
+        return [output, *gradients(output, wanted)]
 
     for case in itertools.product((torch.float16, torch.bfloat16), *[(True, False)] * 2):
         yield str(case), functools.partial(both_passes, *case)
@@ -199,7 +205,7 @@ def random_ltd_calls(op):
     kept = gpu(3, BATCH, 4, dtype=torch.int32)
     yield "token_sort_", op.token_sort_, (kept, TOKENS)
     for dtype in (torch.float32, torch.float16):
-        x, mask = gpu(BATCH, TOKENS, WIDTH, dtype=dtype), gpu(BATCH, 1, 8, 8, dtype=dtype)
+        x, mask = gpu(BATCH, TOKENS, WIDTH, dtype=dtype), gpu(BATCH, 1, 16, 16, dtype=dtype)
         for first, given in ((True, x), (False, x.transpose(0, 1))):
             yield f"token_gather {dtype} {first}", op.token_gather, (given, kept[0], first)
             yield f"token_scatter_ {dtype} {first}", op.token_scatter_, (given, x, kept[0], first)
@@ -213,7 +219,7 @@ def random_ltd_callers(op):
     def both_passes():
         x, kept = gpu(BATCH, TOKENS, WIDTH, requires_grad=True), gpu(BATCH, 4, dtype=torch.int32)
         output = ScatterTokens.apply(*GatherTokens.apply(x, kept, True), kept, True)
-        return output, *torch.autograd.grad(output, x, torch.empty_like(output))
+        return output, *gradients(output, x)
 
     yield "there and back", both_passes
     yield "refused for indices of int64", lambda: op.token_sort_(gpu(1, 1, 4, dtype=torch.long), 8)

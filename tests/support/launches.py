@@ -240,6 +240,8 @@ def outcome(call):
     except Exception as error:
         traceback.print_exc()
         result = "RuntimeError" if isinstance(error, RuntimeError) else type(error).__name__
+        if result == "TypeError":  # pybind11 prints the arguments, and torch then waits for them.
+            launches[:] = [one for one in launches if one["arguments"] != "wait"]
     gc.collect()
     left = [torch.cuda.current_device(), torch.cuda.memory_allocated(0)]
     return {"result": result, "launches": list(launches), "left": left}

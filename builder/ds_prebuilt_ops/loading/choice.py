@@ -233,7 +233,10 @@ class Wheels:
     def _find_unchanged(self, wheel: InstalledWheel, builder: str) -> list[Op]:
         """Return the versions of an op that were compiled from this DeepSpeed's files."""
         target, deepspeed = wheel.manifest.target, self.here.deepspeed
+        release = deepspeed.version if deepspeed else ""
+        failed = wheel.manifest.failed.get(release, ())  # Its own sources may be unchanged.
         versions = (op for op in wheel.manifest.ops if op.builder == builder)
+        versions = (op for op in versions if op.name not in failed or release in op.releases)
         return [
             op for op in versions if not sources.changed_file(op, target, deepspeed, self._sha256)
         ]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..blueprint import Blueprint
+from ..blueprint import Blueprint, Part
 from ..ds_prebuilt_ops.spec.filenames import wheel_tag
 from ..ds_prebuilt_ops.spec.manifest import Manifest, Op
 from ..ds_prebuilt_ops.spec.wheelfile import read_wheel, write_wheel
@@ -46,13 +46,25 @@ class Merger:
 
     def leave_out(self, broken: Mapping[str, str]) -> None:
         """Drop the ops that have one of these files, which failed for that cause."""
-        unused: set[str] = set()
-        for key, op in list(self._ops.items()):
+        for op in self._ops.values():
             if causes := [broken[path] for path in op.files.values() if path in broken]:
                 self._note_failure(op.releases, op.name, f"it fails its check: {causes[0]}")
-                unused.update(self._ops.pop(key).paths)
+                op.releases.clear()
+        for part in self._blueprint.parts:
+            self._leave_out_callers(part)
+        emptied = [key for key, op in self._ops.items() if not op.releases and self._failed]
+        unused = {path for key in emptied for path in self._ops.pop(key).paths}
         for path in unused.difference(*(op.paths for op in self._ops.values())):
             del self._files[path]
+
+    def _leave_out_callers(self, part: Part) -> None:
+        """An op that loads a failed one cannot serve that release either."""
+        failed, recipes = self._failed.get(part.name, {}), self._blueprint.recipes
+        for op in (op for op in self._ops.values() if failed and part.name in op.releases):
+            needs = recipes.fix(op.name, part.name, part.cell.axes).needs
+            for needed in failed.keys() & needs:
+                self._note_failure([part.name], op.name, f"it loads {needed}, which is left out")
+                op.releases.remove(part.name)
 
     def _note_failure(self, releases: list[str], name: str, cause: str) -> None:
         for release in releases:

@@ -95,7 +95,6 @@ def _part(
     cell = ExactCell(*axes, whole.gpu_arch, ops, named_ops=named, omitted=(), revision=1)
     described = inputs.describe(recipes, cell, release, fork)
     described["recipes"] = digest([described["recipes"], offered, *([fork.name] if fork else [])])
-    described["expects"] = [is_new, named]
     tools = inputs.toolchain_specs(recipes, cell, release)
     tools["wheels"] = [*tools.get("wheels", []), recipe.nanobind]
     spec, pythons = _stack(origin, stack), _NANOBINDS_PYTHONS
@@ -104,6 +103,9 @@ def _part(
         pythons = (own.python,) if whole.is_only_there else pythons
     materials = MaterialsSpec(spec, cell.cuda, tools, recipe.cuda_headers, pythons, recipe.torch)
     asked = tuple(_questions(recipes, cell, release))
+    # These shape the part too, though they outdate no published wheel.
+    fixes = [recipes.fix(op, release, cell.axes).model_dump() for op in ops]
+    described["details"] = digest([is_new, repr(asked), fixes, sorted(recipes.ops.ops)])
     name = fork.name if fork else release
     return Part(name, cell, target, described, materials, asked, "stand-in", True, is_new)
 

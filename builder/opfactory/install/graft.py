@@ -44,12 +44,18 @@ def write(recipes: Recipes, found: Existing, base: Candidate, new: OpenWheel, fo
     manifest = replace(
         old,
         revision=added.revision,
+        gpu_arch=added.gpu_arch or old.gpu_arch,
         ops=ops,
         omitted={name: why for name, why in old.omitted.items() if name not in names},
         hashes=code_hashes(files),
         toolchain=list(packages.values()),
         inputs=old.inputs | own,
         releases=releases,
+        failed={
+            release: left
+            for release, failed in old.failed.items()
+            if (left := {name: why for name, why in failed.items() if name not in names})
+        },
     )
     return write_described(recipes, manifest, files, every, folder)
 

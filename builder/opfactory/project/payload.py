@@ -33,7 +33,9 @@ def descriptions(
     recipes: Recipes, manifest: Manifest, licences: dict[str, bytes], included: set[str]
 ) -> dict[str, bytes]:
     info = dist_info(manifest.target.distribution, str(manifest.version))
-    releases = manifest.published_releases if len(manifest.releases) > 1 else []
+    # A fork may carry a release's version, and have ops that the release's excerpt would lack.
+    has_excerpts = len(manifest.releases) == len(manifest.published_releases) > 1
+    releases = manifest.releases if has_excerpts else {}
     excerpts = {
         f"{manifest.target.package}/{EXCERPT.format(one)}": manifest.excerpt(one).dumps().encode()
         for one in releases

@@ -122,7 +122,7 @@ def _hold_back(job: Job, history: History, before: Standing, wheel: bytes) -> St
     before = replace(before, withheld=tuple(sorted({*before.withheld, *yanked}, key=numbers)))
     offered, rest = newest_offered(wheels), tuple(one for one in cell.releases if one not in yanked)
     served = _binary(offered).releases if offered else []
-    if isinstance(cell, PortableCell) and set(served) < set(rest):
+    if isinstance(cell, PortableCell) and set(served) < set(rest) < set(cell.releases):
         narrowed = replace(cell, deepspeed=Releases(rest, cell.forks))
         job.progress(f"leaving out DeepSpeed {', '.join(before.withheld)}, whose ops were yanked")
         return replace(before, blueprint=resolve(job, narrowed))

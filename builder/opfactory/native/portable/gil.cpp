@@ -27,6 +27,9 @@ struct Process {
     // A tensor subclass may call an op from within another.
     std::recursive_mutex turn;
 
+    // Python takes a lock to make a thread's state, and a child would inherit that.
+    std::mutex new_thread;
+
     // By Origin. They take no lock, so a fork cannot leave them locked.
     std::atomic<Dropped*> dropped[2] = {};
     sem_t dropped_by_worker;
@@ -52,6 +55,13 @@ auto take_gil(Take take)
     } catch (abi::__forced_unwind&) {
         for (;;) pause();
     }
+}
+
+PyGILState_STATE ensure_gil()
+{
+    std::unique_lock no_fork(process->new_thread, std::defer_lock);
+    if (!is_python_thread()) no_fork.lock();
+    return take_gil(PyGILState_Ensure);
 }
 
 // The turn comes before the GIL, so no thread waits for the first while it has the second.
@@ -89,11 +99,7 @@ void wait_for_calls()
 // Those cannot wait for the GIL, as Python may be joining them.
 void* releaser(void*)
 {
-    {
-        // Python takes a lock to make a thread's state, and a child would inherit that.
-        std::lock_guard no_fork(process->turn);
-        take_gil(PyGILState_Ensure);
-    }
+    ensure_gil();
     for (;;) {
         {
             Released idle;
@@ -122,11 +128,16 @@ void prepare_for_forks()
         nb::arg("before") = nb::cpp_function([] {
             Released others;
             process->turn.lock();
+            process->new_thread.lock();
         }),
-        nb::arg("after_in_parent") = nb::cpp_function([] { process->turn.unlock(); }));
+        nb::arg("after_in_parent") = nb::cpp_function([] {
+            process->new_thread.unlock();
+            process->turn.unlock();
+        }));
     // The child has none of the other threads. This runs before any of Python's hooks can call an op.
     pthread_atfork(nullptr, nullptr, [] {
         new (&process->turn) std::recursive_mutex;
+        new (&process->new_thread) std::mutex;
         process->has_releaser = false;
         process->calls = 0;
         process->is_exiting = false;
@@ -201,7 +212,7 @@ Holding::Holding(Locks wanted) : before_(held) { change_to(wanted); }
 
 Holding::~Holding() { change_to(before_); }
 
-InPython::InPython() : state_(take_gil(PyGILState_Ensure)), had_gil_(std::exchange(held.gil, true))
+InPython::InPython() : state_(ensure_gil()), had_gil_(std::exchange(held.gil, true))
 {
 }
 
