@@ -183,21 +183,23 @@ def quantizer(op):
     yield "inside zero.Init", inside_zero_init
 
 
-def cuda_half(op, name, settings, states):
+def cuda_half(op, name, settings, states, dtypes=(torch.float32, torch.float16)):
     """Before DeepSpeed 0.14.3, a CPU optimizer can copy the new parameters to the GPU."""
 
     def steps(dtype):
         created, stepped = settings
         generator = torch.Generator().manual_seed(0)
-        tensors = [torch.rand(5003, generator=generator).to(dtype) for _ in range(2)]
-        tensors += [torch.zeros(5003) for _ in range(states)]
+        # In fp16, DeepSpeed's code looks for a scalar tail beyond the tensor's end.
+        count = 5120 if dtype == torch.float16 else 5003
+        tensors = [torch.rand(count, generator=generator).to(dtype) for _ in range(2)]
+        tensors += [torch.zeros(count) for _ in range(states)]
         getattr(op, f"create_{name}")(1, *created, False)
         getattr(op, f"{name}_update")(1, 1, *stepped, *tensors)
-        getattr(op, f"{name}_update_copy")(1, 2, *stepped, *tensors, gpu(5003, dtype=torch.half))
+        getattr(op, f"{name}_update_copy")(1, 2, *stepped, *tensors, gpu(count, dtype=torch.half))
         getattr(op, f"destroy_{name}")(1)
         return hashlib.sha256(b"".join(one.numpy().tobytes() for one in tensors)).hexdigest()
 
-    for dtype in (torch.float32, torch.float16):
+    for dtype in dtypes:
         yield str(dtype), functools.partial(steps, dtype)
 
 
@@ -206,7 +208,8 @@ def cpu_adam(op):
 
 
 def cpu_adagrad(op):
-    return cuda_half(op, "adagrad", [(0.01, 1e-8, 0.1)] * 2, states=1)
+    """Not in fp16, where DeepSpeed's code takes the gradients for floats and overruns them."""
+    return cuda_half(op, "adagrad", [(0.01, 1e-8, 0.1)] * 2, states=1, dtypes=[torch.float32])
 
 
 def cpu_lion(op):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from ..spec.environment import Torch
 from ..spec.manifest import Manifest, Op
 from ..spec.names import numbers
@@ -18,8 +20,7 @@ def for_this_node(manifest: Manifest, versions: list[Op], torch: Torch | None) -
     """Of an op's builds for several generations, take the newest that every GPU here runs."""
     op, cuda, gpus = versions[0], manifest.target.cuda, gpu.candidates()
     for on_the_host in (one for one in versions if one.cpu_jobs_only):
-        # A wrong guess here trains nothing and says nothing, so any sign of a GPU counts.
-        if (torch and torch.flavour.is_cpu) or not (gpus or gpu.may_be_present()):
+        if (torch and torch.flavour.is_cpu) or not (gpus or _has_a_sign_of_a_gpu()):
             return on_the_host
     versions = [one for one in versions if not one.cpu_jobs_only]
     if not versions:
@@ -37,3 +38,9 @@ def for_this_node(manifest: Manifest, versions: list[Op], torch: Torch | None) -
             raise refusals.old_driver(manifest, gpus[0], cuda)
         raise refusals.other_gpu(manifest, op, gpus[0])
     return op
+
+
+def _has_a_sign_of_a_gpu() -> bool:
+    """An op without its CUDA half aborts a GPU job. torch comes last: it starts the driver."""
+    torch = sys.modules.get("torch")
+    return gpu.may_be_present() or bool(torch and torch.cuda.is_available())

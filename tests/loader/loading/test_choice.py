@@ -1,5 +1,7 @@
 import hashlib
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -131,14 +133,21 @@ def test_what_a_portable_wheel_fits(python, torch, wrong):
 
 
 @pytest.mark.parametrize(
-    ("cuda", "gpus", "has_gpu_half"),
-    [("12.1", [(8, 0)], True), ("12.1", [], False), ("cpu", [(8, 0)], False)],
+    ("cuda", "gpus", "torch_sees_one", "has_gpu_half"),
+    [
+        ("12.1", [(8, 0)], False, True),
+        ("12.1", [], True, True),
+        ("12.1", [], False, False),
+        ("cpu", [(8, 0)], False, False),
+    ],
 )
 def test_an_old_cpu_optimizer_has_its_cuda_half_just_in_a_gpu_job(
-    tmp_path, monkeypatch, cuda, gpus, has_gpu_half
+    tmp_path, monkeypatch, cuda, gpus, torch_sees_one, has_gpu_half
 ):
     monkeypatch.setattr(gpu, "candidates", lambda: [gpu.Gpu("some", one) for one in gpus])
     monkeypatch.setattr(gpu, "may_be_present", lambda: False)
+    torch = SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: torch_sees_one))
+    monkeypatch.setitem(sys.modules, "torch", torch)
     versions = [replace(op("a"), cpu_jobs_only=True), op("a", gpu_arch=["8.0"])]
     target = replace(PORTABLE_TARGET, cuda="12.8")
     manifest = OpenWheel.read(standins.binary(tmp_path, target, 1, versions)).manifest

@@ -1,4 +1,4 @@
-// Makes a tensor of memory that stays the op's own, through DLPack.
+// Makes a tensor of memory that stays the op's own.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -61,6 +61,20 @@ nb::object tensor_of(void* data, DLDevice place, Shape sizes, Shape strides, con
     return portable::invoke(torch_api.from_dlpack, nb::steal(PyCapsule_New(blob, "dltensor", unless_taken)));
 }
 
+// For a GPU's memory, an older torch's _from_dlpack calls torch.cuda.init, which is bytecode.
+Tensor through_a_storage(void* data, int gpu, IntArrayRef sizes, IntArrayRef strides, const Dtype& dtype)
+{
+    WithoutBytecode quiet;
+    int64_t last = 0;
+    for (size_t axis = 0; axis < sizes.size(); ++axis) last += (sizes[axis] - 1) * strides[axis];
+    nb::object device = call(torch_api.c, "device", "cuda", gpu);
+    nb::object storage = call(
+        torch_api.c, "_construct_storage_from_data_pointer", intptr_t(data), device, (last + 1) * dtype.bytes);
+    nb::object tensor =
+        call(torch_api.functions, "empty", 0, nb::arg("dtype") = dtype.object, nb::arg("device") = device);
+    return made(call(torch_api.methods, "set_", tensor, storage, 0, sizes.vec(), strides.vec()));
+}
+
 }  // namespace
 
 Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, TensorOptions options)
@@ -70,6 +84,9 @@ Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, TensorOptio
     WithoutCollections uncollected;
     DLDevice place = place_of(data, options.device());
     const Dtype& wanted = dtype_of(options.dtype());
+    static const bool is_older = !nb::hasattr(torch_api.tensor, "__dlpack_c_exchange_api__");
+    if (place.device_type != kDLCPU && is_older)
+        return through_a_storage(data, place.device_id, sizes, strides, wanted);
     if (wanted.code) return made(tensor_of(data, place, sizes.vec(), strides.vec(), wanted));
     TORCH_CHECK(strides.size() == 1 && strides[0] == 1, "a portable op makes only rows of such a dtype");
     WithoutBytecode quiet;
