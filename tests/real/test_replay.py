@@ -1,4 +1,4 @@
-"""Two days of `python -m benchmarks replay`, with one op."""
+"""Two days of `python -m benchmarks replay`, with one op, and a set whose GPU ops are left out."""
 
 import json
 from dataclasses import replace
@@ -14,7 +14,8 @@ def test_a_new_release_reaches_a_users_job_with_no_edit(job, no_qemu, tmp_path):
     portable = job.recipes.portable.model_copy(update={"verified_on": []})
     job = replace(job, recipes=replace(job.recipes, portable=portable))
     with Upstream.serve() as upstream:
-        team = Team.start(job, tmp_path, upstream, KNOWN, no_qemu, cuda="cpu", ops="cpu_adam")
+        keys = {"cuda": "cpu", "ops": "[cpu_adam, inference]"}
+        team = Team.start(job, tmp_path, upstream, KNOWN, no_qemu, **keys)
         matrix = (tmp_path / "matrix.yaml").read_text()
         assert team.live_through(KNOWN).trouble == ""
         assert team.live_through(NEW).trouble == ""

@@ -70,6 +70,7 @@ def extract(
     cell, stack = part.cell, layout.stack
     extensions: dict[tuple[str, str, bool], Extension] = {}
     offered: set[str] = set()
+    answered: set[str] = set()  # Without a toolkit, CUDA's builders offer more than is asked for.
     refusals: dict[str, str] = {}
     asked_of = materials if part.is_kept and not job.plain else None
     for question in (
@@ -77,6 +78,7 @@ def extract(
     ):
         found, names, refused = _ask(job, question, layout, is_for_any_torch, asked_of)
         offered |= names
+        answered |= names & set(question.cell.ops)
         refusals |= refused
         for extension in found:
             key = (extension.builder, question.gpu, extension.has_device_code)
@@ -85,7 +87,7 @@ def extract(
             extensions[key] = replace(earlier, accelerators=served, gpu_generation=question.gpu)
 
     omitted = dict(cell.omitted) | refusals
-    for name in sorted(set(cell.ops) - offered):
+    for name in sorted(set(cell.ops) - answered):
         device = "a CPU" if cell.flavour.is_cpu else "CUDA"
         reason = f"DeepSpeed {stack.source.version} has no such op for {device}"
         if name in cell.named_ops:
