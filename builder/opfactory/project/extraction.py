@@ -105,8 +105,6 @@ def extract(
         )
     built = {extension.name for extension in extensions.values()}
     omitted = {name: why for name, why in omitted.items() if name not in built}
-    for name in sorted(omitted.keys() - dict(cell.omitted).keys()):
-        job.progress(f"leaving out {name}: {omitted[name]}")
     failed = {name: why for name, why in refusals.items() if "`gpu_arch`" not in why}
     unknown = sorted(offered - job.recipes.ops.ops.keys())
     return Extraction(list(extensions.values()), omitted, failed, unknown)

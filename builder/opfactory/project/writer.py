@@ -122,6 +122,8 @@ def _write(
         return _fix(job, part, layout, extension)
 
     every, found = _extract(job, part, materials, layout)
+    for name in sorted(found.omitted.keys() - dict(part.cell.omitted).keys()):
+        job.progress(f"leaving out {name}: {found.omitted[name]}")
     own = {key: one for key, one in every.items() if key not in known and key not in failed}
     shared = binding.prepare(layout, materials.python_headers if is_first else {})
 
