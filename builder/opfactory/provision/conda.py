@@ -69,7 +69,9 @@ def check_reachable(job: Job) -> None:
 
 def licences(prefix: Download, package: str) -> dict[str, bytes]:
     record = json.loads(next(prefix.path.glob(f"conda-meta/{package}-[0-9]*.json")).read_text())
-    folder = Path(record["extracted_package_dir"], "info/licenses")
+    # The record's own path is that of the day of the download, and a cache may have moved since.
+    name = Path(record["extracted_package_dir"]).name
+    folder = prefix.path.resolve().parents[1] / CONDA / "packages" / name / "info/licenses"
     if not folder.parent.is_dir():
         raise FactoryError(
             f"{package}'s licence is missing, as {folder.parents[1]} is gone. "

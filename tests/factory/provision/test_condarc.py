@@ -46,12 +46,13 @@ def mirror(tmp_path, recipes):
     record = {"name": "ours", "version": "1", "build": "0", "build_number": 0, "subdir": "noarch"}
     paths = {"paths_version": 1, "paths": [{"_path": "ours.txt", "path_type": "hardlink"}]}
     files = {"info/index.json": json.dumps(record), "info/paths.json": json.dumps(paths)}
+    files["info/licenses/LICENSE"] = "Free."
     for subdir in ("noarch", *(one.subdir for one in recipes.toolchain.machines.values())):
         (folder / subdir).mkdir(parents=True)
         (folder / subdir / "repodata.json").write_text('{"packages": {}}')
     package = folder / "noarch/ours-1-0.tar.bz2"
     with tarfile.open(package, "w:bz2") as archive:
-        for name, text in {**files, "ours.txt": "from the mirror"}.items():
+        for name, text in (files | {"ours.txt": "from the mirror"}).items():
             member = tarfile.TarInfo(name)
             member.size = len(text)
             archive.addfile(member, io.BytesIO(text.encode()))
@@ -133,6 +134,13 @@ def test_a_mirror_gets_its_login_and_the_cache_does_not(home, fresh, mirror):
     }
     files = (path for path in fresh.cache.root.rglob("*") if path.is_file())
     assert [path for path in files if b"cret" in path.read_bytes().replace(bytes(home), b"")] == []
+
+
+def test_a_cache_that_has_moved_keeps_its_licences(home, fresh, mirror):
+    (home / ".condarc").write_text("channel_alias: ~/served")
+    installed = conda.install(fresh, "ours", ["ours"])
+    moved = fresh.cache.root.rename(home / "moved") / installed.path.relative_to(fresh.cache.root)
+    assert conda.licences(replace(installed, path=moved), "ours") == {"LICENSE": b"Free."}
 
 
 def test_a_folder_can_be_the_mirror(home, fresh, mirror):
