@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..errors import PrebuiltOpsError
 from ..loading import installed, refusals
-from ..resolver import query
+from ..resolver import query, repair
 from ..resolver.installers import Settings
 from ..spec import environment
 from ..spec.filenames import wheel_name
@@ -22,6 +22,7 @@ def findings(settings: Settings) -> Iterator[Finding]:
         if not wheels:
             raise refusals.no_wheel()
         result = query.resolve(settings, environment.current())
+        result = repair.sparing_own_wheel(result, settings.client)
     except PrebuiltOpsError as error:
         yield Finding("index", "problem", f"nothing was checked there. {error}")
         return

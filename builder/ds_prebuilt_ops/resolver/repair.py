@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Callable
 
@@ -17,10 +18,11 @@ from ..loading.choice import Wheels
 from ..spec import advice, project
 from ..spec.environment import package_folder
 from ..spec.filenames import wheel_name
-from ..spec.names import BINARY_PACKAGE, LOADER, PORTABLE_PACKAGE, numbers
+from ..spec.fit import public
+from ..spec.names import BINARY_PACKAGE, BUILD_COMMAND, LOADER, PERSONAL, PORTABLE_PACKAGE, numbers
 from ..spec.urls import redact
 from .installers import Installer
-from .query import Offer, Resolution, yank_reason
+from .query import Offer, Resolution, read_releases, yank_reason
 from .simple import Client, Link
 
 _PACKAGES = (BINARY_PACKAGE, PORTABLE_PACKAGE)
@@ -45,6 +47,25 @@ def install(
     removed = [package for package in _PACKAGES if _remove_if_yanked(resolution, package, on_line)]
     _check_outcome(resolution, on_line)
     return bool(links or removed)
+
+
+def sparing_own_wheel(resolution: Resolution, client: Client) -> Resolution:
+    """Keep a portable wheel that was built here, if only it has this release."""
+    own, offer, here = (
+        _find(PORTABLE_PACKAGE),
+        resolution.portable,
+        resolution.environment.deepspeed,
+    )
+    if not (own and offer and here) or own.manifest.revision != PERSONAL:
+        return resolution
+    offered = read_releases(client, offer.link)
+    if not offered or public(here.version) in offered or releases.is_other(own.manifest, here):
+        return resolution
+    problem = (
+        f"The index's portable wheel was not built for DeepSpeed {here.version}, and the installed "
+        f"one was. Nothing was changed. To repair it or add to it, run: {BUILD_COMMAND}"
+    )
+    return replace(resolution, chosen=resolution.exact, portable=None, problem=problem)
 
 
 def _needs_loader(resolution: Resolution, changes_binary: bool) -> bool:
@@ -147,8 +168,9 @@ def _missing(resolution: Resolution) -> list[Offer]:
 
 def _is_in_place(offer: Offer) -> bool:
     wheel = _find(offer.candidate.target.package)
-    version = offer.candidate.version
-    return bool(wheel and wheel.manifest.version == version and not wheel.damaged_files())
+    # As text, since a portable wheel's file name does not tell the toolkit that compiled it.
+    version = str(offer.candidate.version)
+    return bool(wheel and str(wheel.manifest.version) == version and not wheel.damaged_files())
 
 
 def _find(package: str) -> installed.InstalledWheel | None:

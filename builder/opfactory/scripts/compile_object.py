@@ -77,7 +77,7 @@ def _through_ccache(step: dict[str, Any], command: list[str]) -> tuple[list[str]
         script = Path(f"{output}.sh")
         script.write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
         script.chmod(0o755)
-        variables["CCACHE_PREFIX"] = str(script)
+        variables["CCACHE_PREFIX"] = f"./{script}"
         command = [command[command.index("-ccbin") + 1], "-c", _EMPTY, "-o", output]
     return [CCACHE, *command], variables | {"CCACHE_COMPILERCHECK": f"string:{key}"}
 

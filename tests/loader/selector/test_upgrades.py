@@ -104,6 +104,29 @@ def ops_of(environment):
     return environment.versions().get(PORTABLE)
 
 
+def test_install_takes_a_wheel_with_gpu_ops_and_spares_ones_own_that_serves_better(
+    site, make_environment, tmp_path, cpu_probe
+):
+    for_gpus, options = replace(PORTABLE_TARGET, cuda="12.8"), {"probe": cpu_probe}
+    site.publish(1, for_gpus, releases=[OLD], **options)
+    own = standins.binary(tmp_path, PORTABLE_TARGET, 0, releases=[NEW], **options)
+    environment = make_environment().put_loader().put(own)
+    environment.pip("install", *site.flags, "torch", f"deepspeed=={NEW}")
+    assert "Nothing was changed" in environment.cli("install", *site.flags, status=1).stderr
+    assert (
+        "fix:"
+        not in environment.cli("doctor", "--online", *site.flags, status=None).stdout.partition(
+            " index "
+        )[2]
+    )
+    assert ops_of(environment) == "0"
+
+    site.publish(2, for_gpus, releases=[OLD, NEW], **options)
+    assert environment.cli("install", *site.flags).stdout.startswith("Installed")
+    assert environment.cli("install", *site.flags).stdout.startswith("Already installed")
+    assert ops_of(environment) == "2"
+
+
 @pytest.mark.parametrize("installer", ["old-pip", "pip", "uv"])
 def test_an_upgrade_brings_the_newest_ops_and_a_pin_keeps_its_own(
     site, make_environment, installer
