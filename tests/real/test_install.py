@@ -135,7 +135,7 @@ def test_a_release_whose_builders_alone_were_edited_is_a_fork(job, user):
         return cell.deepspeed
 
     assert origin() == Release("0.20.3")
-    builder = user.site / "deepspeed/ops/op_builder/builder.py"
+    builder = user.site / "deepspeed/ops/op_builder/cpu/builder.py"  # A CPU torch uses no other.
     text = builder.read_text()
     builder.write_text(text.replace("-O3", "-O1"))
     try:
