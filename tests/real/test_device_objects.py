@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from support import tools
 
 KERNEL = '#include "a.h"\n__global__ void a(int* out) { *out = ANSWER; }\n'
 FILES = {"a.cu": KERNEL, "second/a.h": "#define ANSWER 1\n"}
+FOR_ONE_GPU = "#if __CUDA_ARCH__ == 900\n#define ANSWER 2\n#else\n#define ANSWER 1\n#endif"
 CUDA = "12.6" if host_arch() == "x86_64" else "13.0"
 
 
@@ -50,7 +52,8 @@ def make(job, tmp_path_factory):
             variables = object_cache.configure(replace(job, cache=own, plain=plain), layout)
         script = [sys.executable, compile_object.__file__, "step.json"]
         said = tools.run(*script, cwd=layout.root, base={"PATH": os.defpath, **variables}).stdout
-        return said.split()[-2], (layout.root / "a.o").read_bytes()
+        # nvcc's process number is in a file's name, among the symbols that a wheel loses.
+        return said.split()[-2], re.sub(rb"tmpxft_\w{8}", b"", (layout.root / "a.o").read_bytes())
 
     assert run()[0] == "compiled"
     return run
@@ -65,10 +68,7 @@ def test_comments_and_other_vendors_code_give_the_bytes_of_a_fresh_compile(make)
     ("files", "flags"),
     [
         ({"first/a.h": "#define ANSWER 2\n"}, []),
-        (
-            {"second/a.h": "#define ANSWER 1\n#if __CUDA_ARCH__ == 900\n__device__ int b;\n#endif"},
-            [],
-        ),
+        ({"second/a.h": FOR_ONE_GPU}, []),
         ({"second/a.h": "#define ANSWER 1\n#ifndef __CUDA_ARCH__\nint b;\n#endif"}, []),
         ({}, ["--use_fast_math"]),
     ],
