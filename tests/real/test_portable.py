@@ -62,7 +62,8 @@ def test_it_is_verified_on_other_torches_and_needs_none(built):
     ran = {op for (op, _), checks in built.checks.items() if "loaded" in checks}
     assert ran == {op.name for op in built.wheel.manifest.ops} >= {"async_io", "utils"}
     assert not any(b"libtorch_cpu" in data for data in built.wheel.libraries.values())
-    assert not list(built.folder.glob("dist/packages/*.tar.gz"))
+    (backstop,) = built.folder.glob("dist/packages/*.tar.gz")  # And so no selector.
+    assert backstop.name.endswith(".post0.tar.gz")
 
 
 @pytest.mark.parametrize(
