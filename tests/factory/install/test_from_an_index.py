@@ -152,7 +152,7 @@ def test_with_no_network_it_says_so_and_how_to_bring_the_wheel(user, command, mo
     assert "there is no network" in said
     assert "No matching distribution" not in said
     assert "opfactory install --deepspeed 0.20.2 --wheelhouse wheels --ops=cpu_adam" in said
-    said = command("install", user.prefix, "--ops", "reflow_cpu_adam", status=1).stderr
+    said = command("install", user.prefix, "--exact", "--ops", "cpu_adam", status=1).stderr
     assert "and DeepSpeed 0.20.2, that has a network: opfactory install --exact" in said
 
 
