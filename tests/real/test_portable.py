@@ -197,7 +197,7 @@ def test_a_fork_gets_each_op_that_it_has_not_changed(comparison, python, tmp_pat
     package = tmp_path / "deepspeed"
     shutil.copytree(comparison.stack.paths[1] / "deepspeed", package)
     info, builder = package / "git_version_info_installed.py", package / "ops/op_builder/cpu"
-    info.write_text(info.read_text().replace(IN_CI[0], "0.99.0"))
+    info.write_text(info.read_text().replace(IN_CI[0], "0.99.0+ours"))
     with (package / "ops/csrc/includes/cpu_lion.h").open("a") as header:
         header.write("#define CHANGED\n")
     with (builder / "cpu_adagrad.py").open("a") as module:

@@ -41,7 +41,7 @@ def test_a_new_release_is_served_without_the_ops_that_fail(job, tmp_path):
     wheel = build(job, tmp_path, RELEASE, "[cpu_adagrad, cpu_lion, pin_memory]")
     failed = wheel.manifest.failed[RELEASE]
     assert {op.name for op in wheel.manifest.ops} == {"pin_memory"}
-    assert failed["cpu_lion"].startswith("it does not compile: source/csrc/lion/cpu_lion_impl.cpp:")
+    assert failed["cpu_lion"].startswith("it does not compile: <command-line>: error: expected")
     assert failed["cpu_adagrad"].startswith("it fails its check: ")
     assert "undefined symbol: not_there" in failed["cpu_adagrad"]
     assert not [name for name in wheel.files if "cpu_adagrad" in name]
@@ -61,7 +61,7 @@ def test_an_op_that_loads_a_failed_one_is_left_out_of_that_release_too(job, tmp_
 
 
 def test_in_a_known_release_such_an_op_fails_the_cell(job, tmp_path):
-    with pytest.raises(FactoryError, match=r"cpu_lion_impl.cpp:.* error"):
+    with pytest.raises(FactoryError, match="error: expected unqualified-id"):
         build(with_recipes(job, RELEASE, cpu_lion="-Dinvokers=1"), tmp_path, RELEASE, "cpu_lion")
 
 

@@ -131,6 +131,7 @@ void Reader::read_sizes(PyObject* tensor, Shape& sizes)
         if (!std::ranges::equal(sizes, now)) sizes.assign(now.begin(), now.end());
     };
     DLTensor view;
+    portable::WithoutCollections uncollected;  // torch makes an object to check a subclass.
     if (table && !table->dltensor_from_py_object_no_sync(tensor, &view))
         return note({view.shape, size_t(view.ndim)});
     PyErr_Clear();
