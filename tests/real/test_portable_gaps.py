@@ -37,13 +37,14 @@ def build(job, folder, deepspeed, ops):
 
 
 def test_a_new_release_is_served_without_the_ops_that_fail(job, tmp_path):
-    job = with_recipes(job, "0.20.2", cpu_lion="-Dinvokers=1", cpu_adagrad="-Dprintf=not_there")
+    flags = {"cpu_lion": "-Dinvokers=1", "cpu_adagrad": "-fsanitize-coverage=trace-pc"}
+    job = with_recipes(job, "0.20.2", **flags)
     wheel = build(job, tmp_path, RELEASE, "[cpu_adagrad, cpu_lion, pin_memory]")
     failed = wheel.manifest.failed[RELEASE]
     assert {op.name for op in wheel.manifest.ops} == {"pin_memory"}
     assert failed["cpu_lion"].startswith("it does not compile: <command-line>: error: expected")
     assert failed["cpu_adagrad"].startswith("it fails its check: ")
-    assert "undefined symbol: not_there" in failed["cpu_adagrad"]
+    assert "undefined symbol: __sanitizer_cov_trace_pc" in failed["cpu_adagrad"]
     assert not [name for name in wheel.files if "cpu_adagrad" in name]
     assert wheel.manifest.unknown == {RELEASE: ["custom_collective"]}
 
