@@ -183,14 +183,14 @@ def quantizer(op):
     yield "inside zero.Init", inside_zero_init
 
 
-def cuda_half(op, name, settings, states, dtypes=(torch.float32, torch.float16)):
+def cuda_half(op, name, settings, states, dtypes=(torch.float32, torch.float16), most=5120):
     """Before DeepSpeed 0.14.3, a CPU optimizer can copy the new parameters to the GPU."""
 
     def steps(dtype):
         created, stepped = settings
         generator = torch.Generator().manual_seed(0)
         # In fp16, DeepSpeed's code looks for a scalar tail beyond the tensor's end.
-        count = 5120 if dtype == torch.float16 else 5003
+        count = min(5120 if dtype == torch.float16 else 5003, most)
         tensors = [torch.rand(count, generator=generator).to(dtype) for _ in range(2)]
         tensors += [torch.zeros(count) for _ in range(states)]
         getattr(op, f"create_{name}")(1, *created, False)
@@ -213,7 +213,12 @@ def cpu_adagrad(op):
 
 
 def cpu_lion(op):
-    return cuda_half(op, "lion", [(0.01, 0.9, 0.99, 0.1)] * 2, states=1)
+    """Only its launches, for less than one vector.
+
+    Its AVX code takes wrong steps, so wheels have the baseline build, which lacks the JIT's FMA.
+    """
+    for case, steps in cuda_half(op, "lion", [(0.01, 0.9, 0.99, 0.1)] * 2, states=1, most=7):
+        yield case, lambda steps=steps: bool(steps())
 
 
 def cases_of(name, op):
