@@ -70,6 +70,9 @@ def _torch_specifier(target: Target, recipes: Recipes) -> str:
 def licences(stack: Stack, toolchain: Toolchain, libraries: set[str]) -> dict[str, bytes]:
     """Return the licence of everything that has code in the wheel, by path."""
     found = {"opfactory/LICENSE": package_files()["ds_prebuilt_ops/LICENSE"]}
+    if not any(stack.source.tree.glob("LICENSE*")):
+        # The sdists of old releases only name the Apache licence. Ours is its unchanged text.
+        found["deepspeed/LICENSE"] = found["opfactory/LICENSE"]
     for path in (*stack.source.tree.glob("LICENSE*"), *stack.source.tree.glob("*NOTICE*")):
         found[f"deepspeed/{path.name}"] = path.read_bytes()
     # torch's and pybind11's headers are compiled into every op.
