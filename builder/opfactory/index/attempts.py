@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from ..ds_prebuilt_ops.spec.manifest import from_fields
-from .record import DAMAGE, check_format
+from . import notes
 from .store import Store
 
 FOLDER = ".attempts"
@@ -27,15 +25,10 @@ class Attempt:
 
 
 def keep(store: Store, attempt: Attempt) -> None:
-    data = json.dumps({"format": 1, **asdict(attempt)}, indent=1).encode()
-    store.update(f"{FOLDER}/{attempt.wheel}.json", lambda _: data)
+    notes.write(store, f"{FOLDER}/{attempt.wheel}.json", attempt)
 
 
 def after(store: Store, wheel: str) -> Attempt | None:
     """Return the last attempt that left this wheel as its cell's newest."""
-    try:
-        data = json.loads(store.read(f"{FOLDER}/{wheel}.json") or b"")
-        check_format(data, f"{FOLDER}/{wheel}.json")
-        return from_fields(Attempt, data)
-    except DAMAGE:
-        return None
+    path = f"{FOLDER}/{wheel}.json"
+    return notes.read(store, path, Attempt, path)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
-from ..ds_prebuilt_ops.spec.manifest import from_fields
-from .record import DAMAGE, check_format
+from . import notes
 from .store import Store
 
 FOLDER = ".outcomes"
@@ -30,18 +28,12 @@ class BuildOutcome:
 
 
 def keep(store: Store, outcome: BuildOutcome) -> None:
-    data = json.dumps({"format": 1, **asdict(outcome)}, indent=1).encode()
     with contextlib.suppress(OSError):  # A full disk may be what has failed the cell.
-        store.update(f"{FOLDER}/{outcome.name}.json", lambda _: data)
+        notes.write(store, f"{FOLDER}/{outcome.name}.json", outcome)
 
 
 def of(store: Store, name: str) -> BuildOutcome | None:
-    try:
-        data = json.loads(store.read(f"{FOLDER}/{name}.json") or b"")
-        check_format(data, f"the outcome of {name}")
-        return from_fields(BuildOutcome, data)
-    except DAMAGE:
-        return None
+    return notes.read(store, f"{FOLDER}/{name}.json", BuildOutcome, f"the outcome of {name}")
 
 
 def failures(store: Store) -> list[BuildOutcome]:
