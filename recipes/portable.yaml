@@ -12,6 +12,9 @@ oldest_gpu: 7.0
 # The quantizers' kernels draw random numbers with this one's headers.
 cuda_headers: [libcurand-dev]
 
+# PyPI's limit. A larger wheel hands some of its device code to supplements, which it requires.
+largest_file_mb: 100
+
 # DeepSpeed's builders run on these. Of torch, only its header-only types and dlpack.h are compiled in.
 # The torch is for the CPU: PyPI's where that is, and else conda-forge's.
 python: 3.11

@@ -102,6 +102,9 @@ jobs:
           for wheel in dist/packages/ds_prebuilt_ops_portable-*.whl; do
             [ -e "kept/${wheel##*/}" ] || cp "$wheel" "$wheel.json" new
           done
+          for wheel in dist/packages/ds_prebuilt_ops_supplement_*.whl; do
+            [ -e "kept/${wheel##*/}" ] || cp "$wheel" new
+          done
           # What the next build goes by. On a quiet day it has the same bytes, and is not saved again.
           tar --create --file "new/$ARCH.tar" --sort=name --mtime=@0 --ignore-failed-read \
             matrix.lock dist/.attempts
@@ -168,6 +171,9 @@ jobs:
         run: |
           shopt -s nullglob
           .github/scripts/kept-index restore "*"
+          # A new wheel may require an earlier one's supplement, which must lie beside it.
+          mkdir -p new
+          for file in kept/ds_prebuilt_ops_supplement_*.whl; do cp "$file" new; done
           wheels=(dist/packages/ds_prebuilt_ops_portable-*.whl new/*.whl)
           if [ -n "${wheels[*]}" ]; then
             opfactory publish "${wheels[@]}" --to dist

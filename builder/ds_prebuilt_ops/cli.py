@@ -225,7 +225,7 @@ def _install(arguments: argparse.Namespace) -> int:
     settings = _settings(arguments, installer)
     result = _resolution(settings, here, arguments.revision)
     result = repair.sparing_own_wheel(result, settings.client)
-    changed = repair.install(result, installer, settings.client, _say)
+    changed = repair.install(result, installer, settings, _say)
     if changed and (locking := project.current()):
         _say(f"warning: the next sync undoes this. To make it last: {locking.repair_command}")
     if arguments.json:

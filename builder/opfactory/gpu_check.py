@@ -62,7 +62,7 @@ def pack(
         root = scratch / "pack"
         for folder in folders:
             shutil.copytree(folder, root / "site", ignore=_UNUSED, dirs_exist_ok=True)
-        pip.unpack([write_loader_wheel(scratch, loader_version), wheel.path], root / "site")
+        pip.unpack([write_loader_wheel(scratch, loader_version), *wheel.paths], root / "site")
         script = Path(gpu_check.__file__)
         shutil.copy(script, root / "__main__.py")
         shutil.copy(script.with_name("gpu_check_jobs.py"), root / "jobs.py")
@@ -79,7 +79,5 @@ def pack(
 
 def _of_other_releases(manifest: Manifest, release: str) -> set[str]:
     own = [op for op in manifest.ops if not op.releases or release in op.releases]
-    every, used = (
-        {path for op in ops for path in op.files.values()} for ops in (manifest.ops, own)
-    )
+    every, used = ({path for op in ops for path in op.paths} for ops in (manifest.ops, own))
     return every - used

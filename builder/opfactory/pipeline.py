@@ -12,7 +12,7 @@ from .blueprint import Blueprint, resolve, verification_of
 from .cache import file_sha256, room
 from .cell import PlannedCell, host_arch
 from .errors import FactoryError
-from .index import Index, StaticIndex, changes
+from .index import Index, StaticIndex, changes, companions
 from .index.record import Record
 from .job import Job
 from .project import object_cache
@@ -21,7 +21,7 @@ from .provision.environments import PythonEnvironment
 from .provision.materials import Materials
 from .provision.stack import Stack
 from .verified import Verified
-from .verify import OpenWheel, VerificationError, check_imports, verify
+from .verify import OpenWheel, VerificationError, check_imports, contents, verify
 
 _INDEX = threading.Lock()
 """The cells of a run share one index object."""
@@ -62,11 +62,13 @@ def _build_revision(
                 )
             else:
                 found = folder / blueprint.filename
-                found.write_bytes(index.read(blueprint.filename))
+                more = standing.record.binary.supplement_files if standing.record.binary else []
+                for name in filter(index.record, (found.name, *more)):
+                    (folder / name).write_bytes(index.read(name))
         wheel, verified = produce(job, blueprint, backend, folder, found)
         job.progress("publishing")
         with _INDEX:
-            return published.submit(job, index, standing, wheel.read_bytes(), verified)
+            return published.submit(job, index, standing, wheel, verified)
 
 
 def offer(
@@ -148,11 +150,15 @@ def publish_wheel(job: Job, wheel: OpenWheel, index: Index, refresh: bool = True
     record = Record.loads(beside.read_bytes()) if beside.exists() else None
     vouched = record and (record.filename, record.sha256) == (path.name, file_sha256(path))
     verified, yanked = (record.verified, record.yanked) if record and vouched else ([], None)
+    if manifest.supplements:  # The record has no hash of theirs, but the manifest has.
+        wheel.reject(contents.problems(wheel))
     if yanked is not None and not index.has_yanks:
         return Published(path.name, is_new=False, is_left_out=True)
     target, ops = manifest.target, [op.name for op in manifest.ops]
     changes.warn_of_dropped_ops(job, index, target, manifest.revision, ops, manifest.inputs)
-    is_new = index.add(path.name, path.read_bytes(), verified or verify_wheel(job, wheel), yanked)
+    verified = verified or verify_wheel(job, wheel)
+    companions.add_supplements(index, path, manifest)
+    is_new = index.add(path.name, path.read_bytes(), verified, yanked)
     published.add_companions(job, index, target, path.parent)
     if refresh:
         index.refresh([path.name])

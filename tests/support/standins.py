@@ -1,6 +1,7 @@
 """Small wheels that stand in for torch, DeepSpeed and compiled ops."""
 
 import hashlib
+import random
 import sys
 import tempfile
 from dataclasses import replace
@@ -8,6 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from opfactory import __version__, recipes
+from opfactory.backends.audit import code_hashes
+from opfactory.backends.merge import write_described
 from opfactory.cell import host_arch
 from opfactory.ds_prebuilt_ops.spec.environment import op_source_fingerprint
 from opfactory.ds_prebuilt_ops.spec.filenames import wheel_tag
@@ -19,6 +22,7 @@ from opfactory.index.record import describe
 from opfactory.project import sbom
 from opfactory.project.metadata import core_metadata
 from opfactory.verified import Verified
+from opfactory.verify import OpenWheel
 
 PYTHON = "{}.{}".format(*sys.version_info)
 IMPORT_TRAP = b"raise SystemExit('this stand-in must not be imported')\n"
@@ -176,6 +180,26 @@ def binary(
         )
         for o in ops
     ]
+    return _vouched_for(wheel, verified)
+
+
+def too_large(folder, cell, revision=1, kernels="abc", **options):
+    """Write a portable wheel whose GPU op has 0.6 MB for each letter, with a limit of 1 MB."""
+    ops = [op("cpu_adam"), op("fused_adam", ["9.0"], accelerators=["cuda"])]
+    small = OpenWheel.read(binary(folder, cell, revision, ops, **options))
+    code = {
+        f"{cell.package}.libs/lib{one}.so": b"\x7fELF" + random.Random(one).randbytes(600_000)
+        for one in kernels
+    }
+    files = {name: data for name, data in small.files.items() if ".dist-info/" not in name} | code
+    ops = [replace(one, libraries=list(code) if one.gpu_arch else []) for one in small.manifest.ops]
+    manifest = replace(small.manifest, ops=ops, hashes=code_hashes(files))
+    recipe = _recipes().portable.model_copy(update={"largest_file_mb": 1})
+    limited = replace(_recipes(), portable=recipe)
+    return _vouched_for(write_described(limited, manifest, files, small.files, folder), VERIFIED)
+
+
+def _vouched_for(wheel, verified):
     record = replace(describe(wheel.name, wheel.read_bytes())[0], verified=verified)
     wheel.with_name(f"{wheel.name}.json").write_bytes(record.dumps())
     return wheel

@@ -49,7 +49,7 @@ def _files() -> Iterator[tuple[Path, str]]:
     for package in (BINARY_PACKAGE, PORTABLE_PACKAGE):
         if wheel := installed.find_in(package):
             names = [f"{package}/manifest.json", *wheel.manifest.hashes]
-            yield from ((wheel.root, name) for name in names)
+            yield from ((wheel.root_of(name), name) for name in names)
     # An op is served only where DeepSpeed has the sources that it was built from.
     if folder := package_folder("deepspeed"):
         for path in (*folder.glob("ops/csrc/**/*"), *folder.glob(f"{INFERENCE_SOURCES}/**/*")):

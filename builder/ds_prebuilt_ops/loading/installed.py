@@ -12,7 +12,9 @@ from pathlib import Path
 from types import ModuleType
 
 from ..errors import OpUnavailableError
+from ..spec.environment import package_folder
 from ..spec.manifest import EXCERPT, Manifest, Op
+from ..spec.names import SUPPLEMENT_PACKAGE
 from .sources import sha256_of
 
 
@@ -27,10 +29,7 @@ class InstalledWheel:
 
     @cached_property
     def probe(self) -> ctypes.CDLL:
-        try:
-            return ctypes.CDLL(str(self._checked(self.manifest.cpu_probe)))
-        except OSError as error:
-            raise _damaged(error) from error
+        return self._library(self.manifest.cpu_probe)
 
     @cached_property
     def runnable(self) -> list[str]:
@@ -43,6 +42,13 @@ class InstalledWheel:
 
     def best_instruction_set(self, op: Op) -> str | None:
         return next((name for name in reversed(self.runnable) if name in op.files), None)
+
+    def root_of(self, name: str) -> Path:
+        """A supplement is another distribution, so it may be in another folder of ``sys.path``."""
+        if name.startswith(SUPPLEMENT_PACKAGE) and not (self.root / name).exists():
+            folder = package_folder(name.partition("/")[0])
+            return folder.parent if folder else self.root
+        return self.root
 
     def damaged_files(self) -> list[str]:
         return [name for name in self.manifest.hashes if not self._is_intact(name)]
@@ -61,6 +67,8 @@ class InstalledWheel:
             from . import openmp
 
             openmp.expose()
+        for name in op.libraries:  # The op would not find those that are in a supplement.
+            self._library(name)
         return self.import_file(op.module, op.files[instruction_set])
 
     def import_file(self, module_name: str, name: str) -> ModuleType:
@@ -78,16 +86,23 @@ class InstalledWheel:
             raise _damaged(error) from error
         return module
 
+    def _library(self, name: str) -> ctypes.CDLL:
+        try:
+            return ctypes.CDLL(str(self._checked(name)))
+        except OSError as error:
+            raise _damaged(error) from error
+
     def _checked(self, name: str) -> Path:
         """A cut file would end the process with SIGBUS, and a flipped bit would go unnoticed."""
+        path = self.root_of(name) / name
         if not self._is_intact(name):
-            raise _damaged(f"{self.root / name} is missing, or does not match its hash")
-        return self.root / name
+            raise _damaged(f"{path} is missing, or does not match its hash")
+        return path
 
     def _is_intact(self, name: str) -> bool:
         hashes = self.manifest.hashes
         if name in hashes and name not in self._intact:
-            if sha256_of(self.root / name) != hashes[name]:
+            if sha256_of(self.root_of(name) / name) != hashes[name]:
                 return False
             self._intact.add(name)
         return True

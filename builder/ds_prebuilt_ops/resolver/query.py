@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from .. import __version__
 from ..errors import IndexUnreadableError, PrebuiltOpsError
 from ..spec.environment import Environment
+from ..spec.filenames import supplement_names
 from ..spec.fit import Difference, Target
 from ..spec.flavour import CPU
 from ..spec.manifest import Manifest, from_fields
@@ -25,6 +26,7 @@ from ..spec.names import (
     PORTABLE,
     PORTABLE_PACKAGE,
     RELEASES_LINE,
+    SUPPLEMENT,
     BinaryVersion,
     numbers,
 )
@@ -208,6 +210,25 @@ def read_releases(client: Client, link: Link) -> list[str]:
     """Name the releases of DeepSpeed that a portable wheel was built from."""
     with _metadata(client, link) as text:
         return text.partition(RELEASES_LINE)[2].partition("\n")[0].split()
+
+
+def supplements_of(settings: Settings, offer: Offer) -> dict[str, Link]:
+    """Return the files that a portable wheel requires beside itself, by their pins."""
+    if not offer.candidate.target.is_portable:
+        return {}
+    with _metadata(settings.client, offer.link) as text:
+        required = re.findall(rf"(?m)^Requires-Dist: ({SUPPLEMENT}-\d+)==([\d.]+)", text)
+    found = {}
+    names = supplement_names(offer.candidate.target, [version for _, version in required])
+    for (project, version), name in zip(required, names):
+        link = next((one for one in _links(settings, project) if one.filename == name), None)
+        if link is None:
+            raise IndexUnreadableError(
+                f"{offer.link.filename} requires {name}, which the index lacks. Nothing was "
+                "changed. Ask its owner to publish that wheel again."
+            )
+        found[f"{project}=={version}"] = link
+    return found
 
 
 @contextlib.contextmanager

@@ -21,20 +21,22 @@ from ..spec.filenames import wheel_name
 from ..spec.fit import public
 from ..spec.names import BINARY_PACKAGE, BUILD_COMMAND, LOADER, PERSONAL, PORTABLE_PACKAGE, numbers
 from ..spec.urls import redact
-from .installers import Installer
-from .query import Offer, Resolution, read_releases, yank_reason
+from .installers import Installer, Settings
+from .query import Offer, Resolution, read_releases, supplements_of, yank_reason
 from .simple import Client, Link
 
 _PACKAGES = (BINARY_PACKAGE, PORTABLE_PACKAGE)
 
 
 def install(
-    resolution: Resolution, installer: Installer, client: Client, on_line: Callable[[str], None]
+    resolution: Resolution, installer: Installer, settings: Settings, on_line: Callable[[str], None]
 ) -> bool:
     """Return whether anything had to change."""
     if resolution.chosen is None:
         raise PrebuiltOpsError(resolution.problem)
-    links = {offer.candidate.pin: offer.link for offer in _missing(resolution)}
+    links: dict[str, Link] = {}
+    for offer in _missing(resolution):
+        links |= {**supplements_of(settings, offer), offer.candidate.pin: offer.link}
     if _needs_loader(resolution, bool(links)):
         if resolution.loader_link is None:
             raise PrebuiltOpsError(
@@ -43,7 +45,7 @@ def install(
             )
         links = {resolution.pins[0]: resolution.loader_link, **links}
     if links:
-        _run(installer, client, links, on_line)
+        _run(installer, settings.client, links, on_line)
     removed = [package for package in _PACKAGES if _remove_if_yanked(resolution, package, on_line)]
     _check_outcome(resolution, on_line)
     return bool(links or removed)
@@ -116,11 +118,10 @@ def _check_outcome(resolution: Resolution, on_line: Callable[[str], None]) -> No
             "No exact wheel fits, and the portable wheel has no op for this DeepSpeed's "
             f"sources.\n{advice.for_no_wheel(here)}"
         )
-    for wheel in wheels.fitting if resolution.exact is None else ():
-        is_other = here.deepspeed and releases.is_other(wheel.manifest, here.deepspeed)
-        lacking = {op.name for op in wheels.ops()} - {
-            op.name for one in wheels.fitting for op in wheels.versions_in(one)
-        }
+    if resolution.exact is None and here.deepspeed:
+        served = {op.name for one in wheels.fitting for op in wheels.versions_in(one)}
+        lacking = {op.name for op in wheels.ops()} - served
+        is_other = any(releases.is_other(one.manifest, here.deepspeed) for one in wheels.fitting)
         if is_other and lacking:
             on_line(
                 f"warning: the index has no {', '.join(sorted(lacking))} for this DeepSpeed yet. "
@@ -133,7 +134,8 @@ def _run(
 ) -> None:
     """The installer sees only a folder of checked downloads, and so no other index's files."""
     target = [] if startup.is_in_site_packages() else ["--upgrade", "--target", str(project.SITE)]
-    earlier = {package: _records(package) for package in _PACKAGES}
+    packages = (link.filename.partition("-")[0] for link in links.values())
+    earlier = {package: _records(package) for package in packages}
     with tempfile.TemporaryDirectory() as folder:
         for link in links.values():
             on_line(f"Downloading {link.filename}")

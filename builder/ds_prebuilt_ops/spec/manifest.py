@@ -103,6 +103,8 @@ class Manifest:
     """By release: each op that was left out as it did not compile or failed its check, and why."""
     unknown: dict[str, list[str]] = field(default_factory=dict)
     """By release: the ops that its builders offer, and that the recipes do not know."""
+    supplements: list[str] = field(default_factory=list)
+    """The version of each supplement that a portable wheel requires, from number 1 on."""
 
     @property
     def target(self) -> Target:
@@ -195,6 +197,7 @@ def _check(manifest: Manifest) -> None:
         target.cuda,
         target.arch,
         target.glibc,
+        *manifest.supplements,
     ):
         if not word or word[0] == "." or word.strip(f"{string.ascii_letters}{string.digits}_."):
             raise ValueError(f"{word!r} is not a version or a name")

@@ -16,6 +16,9 @@ MANIFEST_PATH = f"{BINARY_PACKAGE}/manifest.json"
 PORTABLE = "ds-prebuilt-ops-portable"
 PORTABLE_PACKAGE = "ds_prebuilt_ops_portable"
 PORTABLE_MANIFEST_PATH = f"{PORTABLE_PACKAGE}/manifest.json"
+SUPPLEMENT = "ds-prebuilt-ops-supplement"
+SUPPLEMENT_PACKAGE = "ds_prebuilt_ops_supplement"
+"""With a number, these name a wheel of device code for which the portable one has no room."""
 ANY = "any"
 """A portable wheel's DeepSpeed, Python and torch."""
 PORTABLE_PYTHON, PORTABLE_TORCH = "3.10", "2.1"
@@ -45,6 +48,10 @@ _VERSION = (
     r"\.torch\.(?P<torch>.+?)(?:\.build\.x(?P<build>[0-9a-f]+))?"
     r"\.(?:cpu|cu\.(?P<cuda>\d{2,}))\.(?P<revision>\d+)"
 )
+
+
+def supplement_name(number: int) -> str:
+    return f"{SUPPLEMENT}-{number}"
 
 
 def flavour(cuda: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .environment import text_of
-from .names import BINARY, BUILD_COMMAND, LOADER, LOCKED, PORTABLE, REPAIR_COMMAND
+from .names import BINARY, BUILD_COMMAND, LOADER, LOCKED, PORTABLE, REPAIR_COMMAND, SUPPLEMENT
 
 SITE = Path(__file__).parents[2]
 """The folder that this package is installed in."""
@@ -30,7 +30,8 @@ class LockedProject(NamedTuple):
             return f"uv sync {upgrade} --reinstall-package {BINARY}"
         if self.locks(PORTABLE) and not self.locks(BINARY):
             upgrade = f"--upgrade-package {LOADER} --upgrade-package {PORTABLE}"
-            return f"uv sync {upgrade} --reinstall-package {PORTABLE}"
+            ours = [PORTABLE, *sorted(set(re.findall(rf"{SUPPLEMENT}-\d+", text_of(self.lock))))]
+            return f"uv sync {upgrade} " + " ".join(f"--reinstall-package {one}" for one in ours)
         own = text_of(self.lock.with_name("pyproject.toml"))
         named = " ".join(n for n in (LOADER, BINARY) if re.search(rf"[\"']{n}(?![\w-])", own))
         return f"uv remove {named} && uv add {LOCKED}" if named else f"uv add {LOCKED}"

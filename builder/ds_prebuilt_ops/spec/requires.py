@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from .names import MACHINES, PORTABLE, numbers
+from .names import MACHINES, PORTABLE, numbers, supplement_name
 
 EXTRA = "deepspeed"
 """Those on which a Linux job with no wheel stops. Anywhere else, the loader steps aside."""
@@ -37,6 +37,12 @@ def of_metapackage(offers: Sequence[PortableOffer]) -> list[str]:
     apart = {machine: specifier for specifier, machines in others for machine in machines}
     lines.append(_extra(usual[0], *(f'platform_machine != "{machine}"' for machine in apart)))
     return lines + [_extra(apart[one], f'platform_machine == "{one}"') for one in apart]
+
+
+def of_supplements(arch: str, versions: Sequence[str]) -> list[str]:
+    """With a marker, since a lock takes one wheel's requirements for those of all machine types."""
+    numbered = enumerate(versions, 1)
+    return [on_linux(f"{supplement_name(number)}=={one}", [arch]) for number, one in numbered]
 
 
 def on_linux(requirement: str, machines: Iterable[str] = MACHINES) -> str:

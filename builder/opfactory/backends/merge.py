@@ -14,6 +14,7 @@ from ..ds_prebuilt_ops.spec.wheelfile import read_wheel, write_wheel
 from ..errors import FactoryError
 from ..project import KEYS, payload
 from ..recipes import Recipes
+from . import supplements
 from .audit import code_hashes
 
 
@@ -112,10 +113,18 @@ def write_described(
     others: dict[str, bytes],
     folder: Path,
 ) -> Path:
-    """Write a wheel of these files. It takes the licences that are among the ``others``."""
+    """Write a wheel of these files, and any supplements. ``others`` has its licences."""
     named = ((name.partition(".dist-info/licenses/")[2], data) for name, data in others.items())
     licences = {name: data for name, data in named if name}
-    included = {name.partition("/")[0] for name in licences}
-    files = files | payload.descriptions(recipes, manifest, licences, included)
-    target = manifest.target
-    return write_wheel(folder, target.distribution, str(manifest.version), wheel_tag(target), files)
+    included, target = {name.partition("/")[0] for name in licences}, manifest.target
+
+    def write(manifest: Manifest, files: dict[str, bytes]) -> Path:
+        files = files | payload.descriptions(recipes, manifest, licences, included)
+        name, version = target.distribution, str(manifest.version)
+        return write_wheel(folder, name, version, wheel_tag(target), files)
+
+    manifest, files = supplements.rejoined(manifest, files)
+    wheel = write(manifest, files)
+    if groups := supplements.plan(wheel, manifest, recipes.portable.largest_file_mb * 1e6):
+        return write(*supplements.split(manifest, files, groups, licences, folder))
+    return wheel

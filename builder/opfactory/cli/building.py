@@ -15,6 +15,7 @@ from .. import pipeline, recipes, schedule
 from ..cache import Cache
 from ..cache.lockfile import Lock
 from ..cell import PlannedCell
+from ..ds_prebuilt_ops.spec.names import SUPPLEMENT_PACKAGE
 from ..errors import InputError
 from ..index.requests import Requests
 from ..job import Job
@@ -153,7 +154,9 @@ def verify(wheels: Annotated[list[Path], typer.Argument(metavar="WHEEL...")]) ->
     """Check wheels in a clean environment with no toolchain."""
     data, cache = recipes.load(), Cache.open()
     failed = False
-    for wheel in [OpenWheel.read(path) for path in wheels]:
+    # A supplement is checked with the wheel that requires it.
+    binaries = [path for path in wheels if not path.name.startswith(SUPPLEMENT_PACKAGE)]
+    for wheel in [OpenWheel.read(path) for path in binaries or wheels]:
         job = Job.start(wheel.path.stem, data, cache, display.progress(wheel.path.name))
         verified = attempt(job, wheel.path.name, partial(pipeline.verify_wheel, job, wheel))
         if verified is None:

@@ -10,6 +10,7 @@ import typer
 
 from .. import matrix, pipeline, recipes
 from ..cache import Cache, digest
+from ..ds_prebuilt_ops.spec.names import SUPPLEMENT_PACKAGE
 from ..errors import InputError
 from ..index import (
     Index,
@@ -26,7 +27,13 @@ from . import display
 from .failures import attempt
 from .planning import ProfileOption, read_plan
 
-_LOCKED = "ds_prebuilt_ops_locked-"
+_COMPANIONS = (
+    "deepspeed-",
+    "packaging-",
+    "ds_prebuilt_ops-",
+    "ds_prebuilt_ops_locked-",
+    SUPPLEMENT_PACKAGE,
+)
 _ANY_INDEX = "DIR|s3://BUCKET/PREFIX|UPLOAD_URL"
 
 SimpleUrlOption = Annotated[
@@ -45,11 +52,7 @@ def publish(
     simple_url: SimpleUrlOption = None,
 ) -> None:
     """Publish wheels, with all that installing them needs."""
-    binaries = [
-        path
-        for path in wheels
-        if not path.name.startswith(("deepspeed-", "packaging-", "ds_prebuilt_ops-", _LOCKED))
-    ]
+    binaries = [path for path in wheels if not path.name.startswith(_COMPANIONS)]
     # The others come along anyway, so that `publish dist/packages/*.whl` works.
     for path in binaries or wheels:  # Refuse bad input first. Only one is in memory at a time.
         OpenWheel.read(path)

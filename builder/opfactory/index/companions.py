@@ -9,6 +9,8 @@ from pathlib import Path
 
 from ..ds_prebuilt_ops import __version__ as loader_version
 from ..ds_prebuilt_ops.spec import distribution
+from ..ds_prebuilt_ops.spec.filenames import supplements_beside
+from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.names import LOADER, LOCKED
 from ..job import Job
 from .interface import ConflictError, Index
@@ -20,6 +22,13 @@ def add_loader(job: Job, index: Index, nearby: Path | None = None) -> None:
     with job.cache.scratch() as scratch:
         for project, write in writers.items():
             add(index, project, loader_version, partial(write, scratch, loader_version), nearby)
+
+
+def add_supplements(index: Index, wheel: Path, manifest: Manifest) -> None:
+    """Call this before adding the wheel. A version stands for its contents, so any copy does."""
+    for path in supplements_beside(wheel, manifest):
+        with contextlib.suppress(ConflictError):
+            index.add(path.name, path.read_bytes())
 
 
 def add(

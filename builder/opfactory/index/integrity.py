@@ -42,6 +42,9 @@ def _of_files(index: StaticIndex) -> Iterator[str]:
                 yield f"{path} is missing. {fix}"
             elif sha256 and hashlib.sha256(data or b"").hexdigest() != sha256:
                 yield f"{path} does not match the hash in its record. {fix}"
+        needed = record.binary.supplement_files if record.binary and record.yanked is None else []
+        for lacking in (one for one in needed if one not in records):
+            yield f"{name} requires {lacking}, which is missing. Restore that, or yank the wheel."
         if (beside := index.sidecar_record(name)) is None:
             yield f"{name}.json is damaged or missing. {_REINDEX}"
         elif beside != record:

@@ -82,6 +82,8 @@ def _due(index: Index) -> tuple[str, int, list[str]] | None:
     newest = _unpack(index.read(_filename(loader, max(own))))
     metadata = newest[f"{dist_info(LOADER, f'{loader}.post{max(own)}')}/METADATA"]
     wanted = requires.of_metapackage(offers)
+    for binary in index.newest_portable():  # A lock reads only one of a revision's wheels.
+        wanted += requires.of_supplements(binary.target.arch, binary.supplements)
     if BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist") == wanted:
         return None
     return loader, max(serials(filenames, loader)) + 1, wanted

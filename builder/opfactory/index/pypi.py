@@ -19,18 +19,20 @@ from .record import Record
 
 
 def lacking(index: StaticIndex, simple_url: str) -> list[Record]:
-    """The portable wheels come first, as the metapackages require them."""
+    """Each project comes before those that require it."""
     if index.serves(BINARY):
         raise InputError(
             "the index has exact wheels, whose versions PyPI refuses. "
             "Publish from an index that has only portable ones."
         )
     found = []
-    for project in (PORTABLE, LOADER):
+    records = [one for one in index.records().values() if one.is_offered and one.yanked is None]
+    needed = {name for one in records if one.binary for name in one.binary.supplement_files}
+    supplements = [one for one in records if one.filename in needed]
+    ours = [*supplements, *(one for one in records if one.project in (PORTABLE, LOADER))]
+    for project in (*sorted({one.project for one in supplements}), PORTABLE, LOADER):
         held = {link.filename: link for link in Client().project(simple_url, project)}
-        for record in index.records().values():
-            if record.project != project or not record.is_offered or record.yanked is not None:
-                continue
+        for record in (one for one in ours if one.project == project):
             if record.filename not in held:
                 found.append(record)
             elif held[record.filename].hashes.get("sha256") != record.sha256:

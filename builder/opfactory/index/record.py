@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from ..cell import AXES
+from ..ds_prebuilt_ops.spec.filenames import supplement_names
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.manifest import Manifest, from_fields
 from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH, PORTABLE_MANIFEST_PATH, numbers
@@ -41,6 +42,7 @@ class Binary:
     unknown: dict[str, list[str]] = field(default_factory=dict)
     served: dict[str, list[str]] = field(default_factory=dict)
     """For a portable wheel, each op's releases. Early records lack it until they are reindexed."""
+    supplements: list[str] = field(default_factory=list)
 
     @property
     def target(self) -> Target:
@@ -55,6 +57,10 @@ class Binary:
     def releases(self) -> list[str]:
         """Those of DeepSpeed that a portable wheel was built from."""
         return list(self.inputs.get("deepspeed", ()))
+
+    @property
+    def supplement_files(self) -> list[str]:
+        return supplement_names(self.cell, self.supplements)
 
     @property
     def served_in_full(self) -> list[str]:
@@ -204,6 +210,7 @@ def _summary(manifest: Manifest) -> Binary:
         manifest.failed,
         manifest.unknown,
         {name: sorted(served[name], key=numbers) for name in sorted(served)},
+        manifest.supplements,
     )
 
 

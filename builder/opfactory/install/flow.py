@@ -53,7 +53,8 @@ def install(job: Job, python: str, options: Options) -> Report:
         requirement = WheelRequirement(job, found, options, installed, offers)
         chosen = _obtain(requirement, offers)
 
-        new = [wheel_cache.keep(job, one.wheel) for one in chosen if one.wheel]
+        kept = (wheel_cache.keep(job, one.wheel, one.manifest) for one in chosen if one.wheel)
+        new = [path for paths in kept for path in paths]
         if changed := [wheel_cache.loader(job), *new] if target.needs_loader(found) else new:
             target.install(job, found, changed)
         notes += [*map(describe_yank, offers.unreplaced_yanks()), *_notes(requirement, chosen)]
@@ -88,7 +89,7 @@ def without_environment(job: Job, release: str, options: Options) -> Report:
     wheelhouse.check(folder)
     conda.check_reachable(job)
     wheel = building.build_cell(job, cell)
-    wheelhouse.fill(folder, [wheel_cache.loader(job), wheel.path])
+    wheelhouse.fill(folder, [wheel_cache.loader(job), *wheel.paths])
     return Report([Candidate("built", wheel.manifest, wheel.path)], [wheelhouse.how_to_use(folder)])
 
 

@@ -9,7 +9,7 @@ from .. import __version__
 from ..backends.audit import code_hashes
 from ..backends.merge import write_described
 from ..ds_prebuilt_ops.spec.manifest import FORK_MARK, Manifest
-from ..ds_prebuilt_ops.spec.wheelfile import dist_info, read_wheel
+from ..ds_prebuilt_ops.spec.wheelfile import dist_info
 from ..existing import Existing
 from ..recipes import Recipes
 from ..verify import OpenWheel
@@ -62,7 +62,7 @@ def write(recipes: Recipes, found: Existing, base: Candidate, new: OpenWheel, fo
 
 def _files_of(found: Existing, base: Candidate) -> dict[str, bytes]:
     if base.wheel:
-        return read_wheel(base.wheel)
+        return OpenWheel.read(base.wheel).files
     manifest = base.manifest
     root = next(one.root for one in target.installed_wheels(found) if one.manifest == manifest)
     info = root / dist_info(manifest.target.distribution, str(manifest.version))

@@ -28,7 +28,7 @@ class Offers:
         by_uv = config.exists() and b"\nuv = " in config.read_bytes()
         settings = (Uv("uv") if by_uv else Pip(found.prefix, str(found.prefix))).settings()
         settings = replace(settings, indexes=[url], find_links=[]) if url else settings
-        self._job, self._client, self._folder = job, settings.client, folder
+        self._job, self._settings, self._folder = job, settings, folder
         self.chosen: list[OpenWheel] = []
         self._withdrawn: list[Offer] = []
         self._checked: dict[Path, OpenWheel] = {}
@@ -73,9 +73,10 @@ class Offers:
         path = self._folder / offer.link.filename
         if path in self._checked:
             return self._checked[path]
-        if not path.exists():
-            self._job.progress(f"downloading {path.name}")
-            path.write_bytes(self._client.download(offer.link))
+        for link in (*query.supplements_of(self._settings, offer).values(), offer.link):
+            if not (self._folder / link.filename).exists():
+                self._job.progress(f"downloading {link.filename}")
+                (self._folder / link.filename).write_bytes(self._settings.client.download(link))
         wheel = OpenWheel.read(path)
         wheel.reject(contents.problems(wheel))
         self._checked[path] = wheel

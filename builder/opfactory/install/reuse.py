@@ -54,7 +54,7 @@ def _options(
     installed = [one.manifest for one in requirement.present.values() if not one.flaw]
     installed = list(filter(is_usable, installed))
     if requirement.options.wheelhouse:  # That needs the file.
-        installed = [one for one in installed if wheel_cache.file_of(requirement.job, one)]
+        installed = [one for one in installed if wheel_cache.files_of(requirement.job, one)]
     for wheel in (wheel for wheel in offers.chosen if is_usable(wheel.manifest)):
         if wheel.manifest in installed:
             yield Candidate("already installed", installed.pop(), None)

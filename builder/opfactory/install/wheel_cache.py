@@ -12,7 +12,7 @@ from ..cache import MARKER, file_sha256
 from ..cache.pruning import INSTALLED
 from ..ds_prebuilt_ops import __version__ as loader_version
 from ..ds_prebuilt_ops.spec.distribution import write_loader_wheel
-from ..ds_prebuilt_ops.spec.filenames import wheel_name
+from ..ds_prebuilt_ops.spec.filenames import supplements_beside, wheel_name
 from ..ds_prebuilt_ops.spec.fit import public
 from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.names import PORTABLE_PACKAGE
@@ -28,27 +28,27 @@ _BUILT = "wheels"
 
 
 def keep_built(job: Job, wheel: Path, verified: list[Verified]) -> OpenWheel:
-    kept = _keep(job, _BUILT, wheel)
+    kept = _keep(job, _BUILT, OpenWheel.read(wheel).paths)[-1]
     record = replace(describe(kept.name, kept.read_bytes())[0], verified=verified)
     kept.with_name(f"{kept.name}.json").write_bytes(record.dumps())  # `publish` reads it.
     return OpenWheel.read(kept)
 
 
-def keep(job: Job, wheel: Path) -> Path:
-    """Return a copy to install from. Pruning by age, or for room, leaves it."""
-    return _keep(job, INSTALLED, wheel)
+def keep(job: Job, wheel: Path, manifest: Manifest) -> list[Path]:
+    """Return copies of it and its supplements. Pruning by age, or for room, leaves them."""
+    return _keep(job, INSTALLED, [*supplements_beside(wheel, manifest), wheel])
 
 
-def file_of(job: Job, manifest: Manifest) -> Path | None:
-    """Find the wheel that an earlier run has installed."""
+def files_of(job: Job, manifest: Manifest) -> list[Path]:
+    """Find the wheel that an earlier run has installed, and its supplements."""
     name = glob.escape(wheel_name(manifest.target, manifest.revision))
     paths = job.cache.folder(INSTALLED).glob(f"*/{name}")
-    return next((one.path for one in _sound(paths) if one.manifest == manifest), None)
+    return next((one.paths for one in _sound(paths) if one.manifest == manifest), [])
 
 
 def loader(job: Job) -> Path:
     with job.cache.scratch() as scratch:
-        return keep(job, write_loader_wheel(scratch, loader_version))
+        return _keep(job, INSTALLED, [write_loader_wheel(scratch, loader_version)])[0]
 
 
 def built_earlier(job: Job, found: Existing) -> Iterator[tuple[Path, Manifest]]:
@@ -70,10 +70,12 @@ def _sound(paths: Iterable[Path]) -> Iterator[OpenWheel]:
             yield wheel
 
 
-def _keep(job: Job, kind: str, wheel: Path) -> Path:
-    sha256 = file_sha256(wheel)
-    kept = job.cache.root / kind / sha256[:16] / wheel.name
-    if kept.exists() and file_sha256(kept) != sha256:
-        shutil.rmtree(kept.parent)
-    job.cache.entry(kind, sha256[:16], lambda entry: shutil.copy(wheel, entry))
+def _keep(job: Job, kind: str, files: list[Path]) -> list[Path]:
+    """They share an entry, which is named for the last."""
+    hashes = list(map(file_sha256, files))
+    folder = job.cache.root / kind / hashes[-1][:16]
+    kept = [folder / path.name for path in files]
+    if folder.exists() and [path.exists() and file_sha256(path) for path in kept] != hashes:
+        shutil.rmtree(folder)
+    job.cache.entry(kind, folder.name, lambda entry: [shutil.copy(path, entry) for path in files])
     return kept

@@ -69,8 +69,8 @@ def pass_on(
         return
     files = [wheel_cache.loader(job)]
     for manifest in manifests:
-        if path := wheel_cache.file_of(job, manifest):
-            files.append(path)
+        if paths := wheel_cache.files_of(job, manifest):
+            files += paths
         elif folder:
             name = f"{manifest.target.distribution} {manifest.version}"
             yield f"The wheelhouse lacks {name}, which was installed in another way."

@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict
 from importlib.metadata import distributions
 
+from ..ds_prebuilt_ops.spec import requires
 from ..ds_prebuilt_ops.spec.distribution import REQUIRES_PYTHON, links, package_files
 from ..ds_prebuilt_ops.spec.fit import Target
 from ..ds_prebuilt_ops.spec.flavour import CPU
@@ -32,17 +33,13 @@ def core_metadata(manifest: Manifest, licences: list[str], recipes: Recipes) -> 
             "Provides-Extra: torch",
             f'Requires-Dist: torch{_torch_specifier(target, recipes)}; extra == "torch"',
         ]
+    supplements = requires.of_supplements(target.arch, manifest.supplements)
     lines = [
-        "Metadata-Version: 2.4",
-        f"Name: {target.distribution}",
-        f"Version: {manifest.version}",
-        f"Summary: {summary}",
-        *(f"License-File: {name}" for name in sorted(licences)),
-        *links(),
+        *_headers(target.distribution, str(manifest.version), summary, licences),
         f"Requires-Python: {python}",
         f"Requires-Dist: {LOADER}>={manifest.loader}",
+        *(f"Requires-Dist: {line}" for line in supplements),
         *extras,
-        "Description-Content-Type: text/plain",
         "",
         f"DeepSpeed's ops, prebuilt. Install {LOADER}, which brings this wheel and loads them.",
         "",
@@ -54,6 +51,24 @@ def core_metadata(manifest: Manifest, licences: list[str], recipes: Recipes) -> 
     if target.is_portable:
         lines.append(RELEASES_LINE + " ".join(manifest.inputs.get("deepspeed", ())))
     return "\n".join([*lines, ""]).encode()
+
+
+def of_supplement(name: str, version: str, licences: list[str]) -> bytes:
+    lines = _headers(name, version, "GPU code of DeepSpeed's ops", licences)
+    lines += ["", f"Install {LOADER}, which brings this wheel where it is needed.", ""]
+    return "\n".join(lines).encode()
+
+
+def _headers(name: str, version: str, summary: str, licences: list[str]) -> list[str]:
+    return [
+        "Metadata-Version: 2.4",
+        f"Name: {name}",
+        f"Version: {version}",
+        f"Summary: {summary}",
+        *(f"License-File: {path}" for path in sorted(licences)),
+        *links(),
+        "Description-Content-Type: text/plain",
+    ]
 
 
 def _torch_specifier(target: Target, recipes: Recipes) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from .. import identity
@@ -13,7 +14,7 @@ from ..cell import AUTO, PlannedCell, PortableCell, Releases
 from ..ds_prebuilt_ops.spec.manifest import Manifest
 from ..ds_prebuilt_ops.spec.names import numbers
 from ..errors import FactoryError
-from ..index import ConflictError, StaticIndex, attempts, changes
+from ..index import ConflictError, StaticIndex, attempts, changes, companions
 from ..index.attempts import Attempt
 from ..index.record import Binary, Record
 from ..job import Job
@@ -59,15 +60,17 @@ def standing(job: Job, cell: PlannedCell, blueprint: Blueprint, history: History
 
 
 def submit(
-    job: Job, index: StaticIndex, before: Standing, wheel: bytes, verified: Sequence[Verified]
+    job: Job, index: StaticIndex, before: Standing, wheel: Path, verified: Sequence[Verified]
 ) -> Standing:
     """Offer an index the wheel of a blueprint. Unless the result is done, another is needed."""
     is_auto = before.cell.revision == AUTO and before.record is None
-    if is_auto and (instead := _hold_back(job, History(index), before, wheel)):
+    filename, data = before.blueprint.filename, wheel.read_bytes()
+    manifest = manifest_in(data, before.blueprint.target)
+    if is_auto and (instead := _hold_back(job, History(index), before, manifest)):
         return instead
-    filename = before.blueprint.filename
+    companions.add_supplements(index, wheel, manifest)
     try:
-        index.add(filename, wheel, verified)
+        index.add(filename, data, verified)
     except ConflictError:
         if is_auto:
             return _overtaken(job, History(index), before)
@@ -103,7 +106,7 @@ def _is_outdated(job: Job, binary: Binary, wanted: Standing) -> bool:
     return bool(then - now or changes.between(binary.inputs, inputs))
 
 
-def _hold_back(job: Job, history: History, before: Standing, wheel: bytes) -> Standing | None:
+def _hold_back(job: Job, history: History, before: Standing, manifest: Manifest) -> Standing | None:
     """Say how the cell stands if its new wheel is not to be published."""
     cell, target = before.blueprint.cell, before.blueprint.target
     wheels = history.of(target)
@@ -111,7 +114,7 @@ def _hold_back(job: Job, history: History, before: Standing, wheel: bytes) -> St
         return None
     if max(wheels) >= cell.revision:
         return _overtaken(job, history, before)
-    newest, manifest = wheels[max(wheels)], manifest_in(wheel, target)
+    newest = wheels[max(wheels)]
     if not (_is_outdated(job, _binary(newest), before) or _mends(history, newest, manifest)):
         job.progress(f"this opfactory does no better than revision {max(wheels)}")
         _remember(history.index, before, wheels, newest.filename)

@@ -162,6 +162,7 @@ class PortableFile(_File):
     older_stacks: list[OlderStack] = []
     nanobind: str
     verified_on: list[list[str]]
+    largest_file_mb: pydantic.PositiveFloat = 100
 
 
 class Fault(Model):

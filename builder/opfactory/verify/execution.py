@@ -49,7 +49,7 @@ def on_this_cpu(
     """Where there is no DeepSpeed, only the best file of each CPU op runs."""
     is_foreign = wheel.manifest.target.arch != host_arch()
     with job.cache.scratch() as scratch:
-        python = clean_room.make(job, environment, scratch, wheel.path)
+        python = clean_room.make(job, environment, scratch, *wheel.paths)
         variables = bare_environment(scratch, python.parent) | environment.variables
         passed = gpus.variables_for(wheel.manifest)
         command = [str(python), *_SELFTEST, *([] if environment.source else ["--best-only"])]
@@ -125,7 +125,7 @@ def _emulate(
 ) -> list[CheckResult]:
     job.progress(f"running under qemu as {' and '.join(models.values())}")
     with job.cache.scratch() as scratch:
-        python = clean_room.make(job, environment, scratch, wheel.path)
+        python = clean_room.make(job, environment, scratch, *wheel.paths)
         variables = bare_environment(scratch, python.parent) | environment.variables
         # Idle OpenMP threads would spin, in emulation.
         variables |= {"OMP_WAIT_POLICY": "passive", "CUDA_VISIBLE_DEVICES": ""}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..ds_prebuilt_ops.errors import ManifestError
+from ..ds_prebuilt_ops.spec.filenames import supplements_beside
 from ..ds_prebuilt_ops.spec.manifest import Manifest, leaves_its_folder
 from ..ds_prebuilt_ops.spec.names import MANIFEST_PATH, PORTABLE_MANIFEST_PATH
 from ..ds_prebuilt_ops.spec.wheelfile import read_wheel
@@ -30,31 +31,30 @@ class OpenWheel:
     path: Path
     manifest: Manifest
     files: dict[str, bytes]
+    """With those of its supplements."""
 
     @classmethod
     def read(cls, path: Path) -> OpenWheel:
         fix = "Name a binary wheel that `opfactory build` made."
-        try:
-            _check_members(path)
-            files = read_wheel(path)
-        except (
-            OSError,
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            ValueError,
-            RuntimeError,
-        ) as error:
-            raise InputError(f"cannot read {path} as a wheel: {error}. {fix}") from error
-        manifest = files.get(MANIFEST_PATH, files.get(PORTABLE_MANIFEST_PATH))
-        if manifest is None:
+        files = _files_of(path, fix)
+        text = files.get(MANIFEST_PATH, files.get(PORTABLE_MANIFEST_PATH))
+        if text is None:
             raise InputError(f"{path} has no {MANIFEST_PATH}. {fix}")
         try:
-            return cls(path, Manifest.loads(manifest), files)
+            manifest = Manifest.loads(text)
         except ManifestError as error:
             raise InputError(
                 f"{path}: {error.cause} Build it again, or upgrade opfactory."
             ) from error
+        for supplement in supplements_beside(path, manifest):
+            more = _files_of(supplement, f"{path.name} requires it, so copy the two together.")
+            files |= {name: data for name, data in more.items() if ".dist-info/" not in name}
+        return cls(path, manifest, files)
+
+    @property
+    def paths(self) -> list[Path]:
+        """All that has to be installed: its supplements, and itself."""
+        return [*supplements_beside(self.path, self.manifest), self.path]
 
     @property
     def libraries(self) -> dict[str, bytes]:
@@ -65,6 +65,14 @@ class OpenWheel:
         listed = "".join(f"\n  - {problem}" for problem in problems)
         if listed:
             raise VerificationError(f"{self.path.name} failed verification:{listed}", broken)
+
+
+def _files_of(path: Path, fix: str) -> dict[str, bytes]:
+    try:
+        _check_members(path)
+        return read_wheel(path)
+    except (OSError, zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+        raise InputError(f"cannot read {path} as a wheel: {error}. {fix}") from error
 
 
 def _check_members(path: Path) -> None:

@@ -58,7 +58,7 @@ def test_the_index_outlives_each_run_and_pypi_gets_what_it_lacks(run, tmp_path, 
         run("prepare", "Make the release that keeps the index")
         run("build", "Restore the index", is_first=True)
         if revision:
-            standins.binary(tmp_path / "dist/packages", cell, revision)
+            standins.too_large(tmp_path / "dist/packages", cell, revision, "ab")
             (tmp_path / "matrix.lock").write_text(str(revision))
             (tmp_path / "dist/.attempts").mkdir(exist_ok=True)
             (tmp_path / f"dist/.attempts/{revision}.json").touch()
@@ -81,7 +81,7 @@ def test_the_index_outlives_each_run_and_pypi_gets_what_it_lacks(run, tmp_path, 
     with servers.in_thread(handler) as host:
         url = f"http://{host}/simple"
         firsts = [loader, f"{loader}.post0.tar.gz", f"{loader}.post1", f"{loader}.post2", "1"]
-        assert day(url, 1)[1] == firsts
+        assert day(url, 1)[1][:-1] == firsts  # The last is a supplement, which revision 2 shares.
         assert day(url) == (0, [])
         assert day(url, 2) == (5, [f"{loader}.post3", "2"])
         assert day(url, YANK="2", REASON="-$(wrong)") == (3, [f"{loader}.post4"])

@@ -1,18 +1,11 @@
 """What pip, uv and Poetry do with the bare name and its extra, as an index gains revisions."""
 
-import functools
-from dataclasses import dataclass, replace
-from http.server import SimpleHTTPRequestHandler
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
-import tomli
 
 from opfactory.cell import host_arch
-from opfactory.index import open_static
-from opfactory.pipeline import publish_wheel
-from opfactory.verify import OpenWheel
-from support import servers, standins, tools
+from support import standins, tools
 from support.standins import PORTABLE_TARGET, target
 
 LOADER, PORTABLE = "ds-prebuilt-ops", "ds-prebuilt-ops-portable"
@@ -20,84 +13,6 @@ WITH_EXTRA = f"{LOADER}[deepspeed]"
 OTHER_ARCH = "aarch64" if host_arch() == "x86_64" else "x86_64"
 OLD, MIDDLE, NEW = standins.DEEPSPEEDS
 FAILED = {NEW: {"cpu_lion": "it did not compile"}}
-
-
-class Files(SimpleHTTPRequestHandler):
-    def end_headers(self):
-        self.send_header("Cache-Control", "no-store")
-        super().end_headers()
-
-    def log_message(self, *arguments):
-        pass
-
-
-@dataclass
-class Site:
-    """An index on loopback that has torch and DeepSpeed too, as PyPI would."""
-
-    root: Path
-    url: str
-    job: object
-    wheels: Path
-
-    @property
-    def index(self):
-        return open_static(str(self.root))
-
-    @property
-    def flags(self):
-        return ["--index-url", self.url]
-
-    def publish(self, revision, cell=PORTABLE_TARGET, **options):
-        wheel = standins.binary(self.wheels, cell, revision, **options)
-        publish_wheel(self.job, OpenWheel.read(wheel), self.index)
-
-    def yank(self, revision):
-        self.index.set_yanked([f"{PORTABLE}=={revision}"], "wrong results")
-
-
-@pytest.fixture
-def site(job, tmp_path):
-    (wheels := tmp_path / "wheels").mkdir()
-    index = open_static(str(root := tmp_path / "index"))
-    standins.torch(wheels, "2.13.0+cpu")
-    for release in standins.DEEPSPEEDS:
-        standins.deepspeed(wheels, release)
-    for wheel in wheels.iterdir():
-        index.add(wheel.name, wheel.read_bytes())
-    with servers.in_thread(functools.partial(Files, directory=root)) as host:
-        yield Site(root, f"http://{host}/simple", job, wheels)
-
-
-@pytest.fixture
-def project(site, make_environment, tmp_path):
-    """Return a function that makes a project, and returns what runs its tool."""
-
-    def make(tool, *dependencies, more=""):
-        environment = make_environment()
-        (folder := tmp_path / "project").mkdir(exist_ok=True)
-        text = '[project]\nname = "p"\nversion = "1"\nrequires-python = ">=3.10"\n'
-        text += f"dependencies = {list(dependencies)}\n[tool.poetry]\npackage-mode = false\n"
-        text += f'[[tool.poetry.source]]\nname = "up"\nurl = "{site.url}"\n{more}'
-        (folder / "pyproject.toml").write_text(text)
-        variables = {"VIRTUAL_ENV": environment.prefix, "POETRY_KEYRING_ENABLED": "false"}
-        variables |= {"UV_PROJECT_ENVIRONMENT": environment.prefix, "UV_INDEX_URL": site.url}
-
-        def run(*words, status=0):
-            """Return the locked versions, or the message of a failure."""
-            command = [tools.need(tool), *words]
-            result = environment.run(*command, cwd=folder, env=variables, status=status)
-            if status:
-                return result.text
-            locked = {}
-            for package in tomli.loads((folder / f"{tool}.lock").read_text())["package"]:
-                locked.setdefault(package["name"], []).append(package["version"])
-            return {name: " ".join(sorted(versions)) for name, versions in locked.items()}
-
-        run.environment = environment
-        return run
-
-    return make
 
 
 def ops_of(environment):

@@ -150,7 +150,8 @@ def _hand_in(job: Job, delivery: Delivery, index: StaticIndex, standing: Standin
     record = Record.loads(delivery.files[f"{delivery.wheel}.json"])
     if record is None or not record.verified:
         raise FactoryError("a worker sent back a wheel that it has not verified.")
-    return published.submit(job, index, standing, delivery.files[delivery.wheel], record.verified)
+    with _unpacked(job, delivery) as wheel:
+        return published.submit(job, index, standing, wheel, record.verified)
 
 
 def _publish(
@@ -158,12 +159,19 @@ def _publish(
 ) -> Published:
     if not delivery.wheel:
         raise FactoryError(delivery.error)
+    with _unpacked(job, delivery) as wheel:
+        if standing:
+            return pipeline.offer(job, standing, index, wheel.parent)
+        return pipeline.publish_wheel(job, OpenWheel.read(wheel), index)
+
+
+@contextlib.contextmanager
+def _unpacked(job: Job, delivery: Delivery) -> Iterator[Path]:
+    """Give the wheel's file, with the others beside it."""
     with job.cache.scratch() as scratch:
         for name, data in delivery.files.items():
             (scratch / Path(name).name).write_bytes(data)
-        if standing:
-            return pipeline.offer(job, standing, index, scratch)
-        return pipeline.publish_wheel(job, OpenWheel.read(scratch / delivery.wheel), index)
+        yield scratch / delivery.wheel
 
 
 def _fail(message: str) -> Published:
