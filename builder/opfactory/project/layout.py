@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import ninja
@@ -39,6 +39,8 @@ class Layout:
     arch: str
     cuda_home: str | None
     stack: Stack
+    looked_up: dict[str, tuple[Path, str | None]] = field(default_factory=dict, compare=False)
+    """For sources.py, which asks for the same paths often: each one's real path and text."""
 
     def link(self, toolchain: Toolchain) -> None:
         links = {f"toolchain/{role}": prefix.path for role, prefix in toolchain.prefixes.items()}

@@ -47,22 +47,31 @@ def _search(
     folders = _include_folders(source, extension, layout)
     texts: dict[Path, str] = {}
     missing = set()
-    pending = [layout.root / source.path]
+    pending = [f"{layout.root}/{source.path}"]
     while pending:
-        path = Path(os.path.realpath(pending.pop()))
-        if not path.is_file():
+        path, text = _look_up(pending.pop(), layout)
+        if text is None:
             missing.add(path)
         elif path not in texts:
-            texts[path] = path.read_text(encoding="utf-8", errors="replace")
-            names = INCLUDE.findall(texts[path])
-            pending += [folder / name for name in names for folder in (path.parent, *folders)]
+            texts[path], places = text, (path.parent, *folders)
+            names = INCLUDE.findall(text)
+            pending += [os.path.join(folder, name) for name in names for folder in places]
     return texts, missing
+
+
+def _look_up(name: str, layout: Layout) -> tuple[Path, str | None]:
+    if name not in layout.looked_up:
+        path = Path(os.path.realpath(name))
+        text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
+        layout.looked_up[name] = path, text
+    return layout.looked_up[name]
 
 
 def _include_folders(source: SourceFile, extension: Extension, layout: Layout) -> list[Path]:
     """A builder may also name one among its flags."""
     in_flags = (_INCLUDE_FLAG.sub("", flag) for flag in source.flags)
-    paths = ((layout.root / path).resolve() for path in (*extension.include_dirs, *in_flags))
+    names = (name for name in (*extension.include_dirs, *in_flags) if not name.startswith("-"))
+    paths = ((layout.root / name).resolve() for name in names)
     tree = (layout.root / SOURCE).resolve()
     return [path for path in dict.fromkeys(paths) if path.is_relative_to(tree)]
 
