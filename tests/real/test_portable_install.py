@@ -83,13 +83,16 @@ def test_deepspeed_comes_with_its_ops_and_a_distributions_patch_costs_no_build(o
     patched = stock.replace("import distutils.", "import setuptools._distutils.")
     assert patched != stock
     builder.write_text(patched)
+    kernel = (source := user.site / "deepspeed/ops/csrc/lion/cpu_lion.cpp").read_text()
     try:
         assert opfactory("install", user.python).stdout.startswith("already installed: the port")
+        source.write_text(f"{kernel}// A fork's own builders run, with that patch.\n")
         rebuilt = opfactory("install", user.python, "--rebuild").stdout
         assert rebuilt.startswith("built and installed: the portable wheel\n")
         assert "/ds_prebuilt_ops_portable/" in user.load("AsyncIOBuilder")["AsyncIOBuilder"]["load"]
     finally:
         builder.write_text(stock)
+        source.write_text(kernel)
 
 
 def test_an_edited_kernel_is_compiled_alone_and_the_other_ops_stay(opfactory, user):

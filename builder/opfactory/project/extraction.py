@@ -122,6 +122,7 @@ def _ask(
         "ops": {name: fix.drop_flags for name, fix in fixes.items()},
         "unknown": cell.takes_unknown_ops and unknown,
         "overruled": [name for name, fix in fixes.items() if fix.overrule],
+        "libraries": [path.stem.removeprefix("lib") for path in layout.bundleable],
         "gpu": question.gpu,
         "builder_flags": builder_flags.__file__,
         "setup_py": not is_for_any_torch,

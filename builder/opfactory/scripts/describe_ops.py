@@ -6,7 +6,7 @@ REQUEST is JSON. Its ``ops`` map each op to the patterns of the compiler flags t
 The builders of the ops in ``overruled`` are not asked whether they can build, and ``gpu`` is the
 architecture that the machine is to claim. ``builder_flags`` is the path of the loader's module of
 that name. ``flavour`` is the CUDA version, or "cpu", that torch is to claim. Without
-``setup_py``, only the builders run.
+``setup_py``, only the builders run. ``libraries`` names those that the recipes supply.
 """
 
 from __future__ import annotations
@@ -36,18 +36,26 @@ _CPUS = {"x86_64": ("X86_64", ["avx", "avx2", "fma", "f16c"]), "aarch64": ("ARM_
 class Recorder:
     """Watches what setup.py does with the builders of the requested ops."""
 
-    def __init__(self, request: dict[str, list[str]], overruled: list[str]) -> None:
+    def __init__(
+        self, request: dict[str, list[str]], overruled: list[str], supplied: list[str]
+    ) -> None:
         self.request = request
         self.overruled = overruled
+        self.supplied = set(supplied)
         self.builders: dict[str, Any] = {}
         self.refused: dict[str, str] = {}
         self.setup_arguments: dict[str, Any] = {}
 
     def watch(self, builder: Any) -> None:
         probe, make_extension = builder.is_compatible, builder.builder
+        own_test = getattr(builder, "has_function", lambda *_, **__: False)
         # In 0.18.5 and 0.18.6, evoformer_attn's builder gives it Path objects, which it fails on.
         strip = builder.strip_empty_entries
         builder.strip_empty_entries = lambda words: strip(list(map(os.fspath, words)))
+
+        def has_function(funcname: str, libraries: list[str], **more: Any) -> bool:
+            # Its own probe fails without a word, where a distribution has renamed distutils.
+            return self.supplied.issuperset(libraries) or own_test(funcname, libraries, **more)
 
         def is_compatible(*_: object, **__: object) -> bool:
             if builder.name not in self.request:  # Many probes run a compiler.
@@ -74,6 +82,7 @@ class Recorder:
             return made
 
         builder.is_compatible, builder.builder = is_compatible, extension
+        builder.has_function = has_function
 
     def describe(self, extension: Any) -> dict[str, Any]:
         builder = self.builders[extension.name]
@@ -173,7 +182,7 @@ def main(request_json: str, output: str) -> None:
     if unknown := request["unknown"]:
         for name in offered.keys() - {*unknown["known"], _NO_OP}:
             request["ops"].setdefault(name, unknown["flags"])
-    recorder = Recorder(request["ops"], request["overruled"])
+    recorder = Recorder(request["ops"], request["overruled"], request["libraries"])
     for name, builder in offered.items():
         recorder.watch(builder)
         if name in recorder.request:
