@@ -33,7 +33,7 @@ def make(job, tmp_path_factory):
     ccache, own = object_cache.install(job), Cache(tmp_path_factory.mktemp("objects"))
     empty = Path(opfactory.__file__).with_name("native") / "empty.c"
 
-    def run(files=(), *flags, plain=False):
+    def run(files=(), *flags, plain=False, slots=0):
         layout = Layout(tmp_path_factory.mktemp("project"), host_arch(), None, None)
         command = [layout.compiler("a.cu"), "-ccbin", layout.tool("g++"), "-Ifirst", "-Isecond"]
         command += [*reproducible_flags(SourceFile("a.cu", ())), *flags_for(["8.0", "9.0"])]
@@ -50,6 +50,9 @@ def make(job, tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(object_cache, "install", lambda _: ccache)
             variables = object_cache.configure(replace(job, cache=own, plain=plain), layout)
+        for number in range(slots):
+            layout.write(f"turns/{compile_object.SLOT}{number}", b"")
+            variables[compile_object.TURNS] = layout.root / "turns"
         script = [sys.executable, compile_object.__file__, "step.json"]
         said = tools.run(*script, cwd=layout.root, base={"PATH": os.defpath, **variables}).stdout
         # nvcc's process number is in a file's name, among the symbols that a wheel loses.
@@ -62,6 +65,13 @@ def make(job, tmp_path_factory):
 def test_comments_and_other_vendors_code_give_the_bytes_of_a_fresh_compile(make):
     files = {"a.cu": f"// A comment.\n\n#ifdef __HIP__\nint more;\n#endif\n{KERNEL}"}
     assert make(files, "-DNEVER_READ", "-Ithird") == ("reused", make(files, plain=True)[1])
+
+
+def test_threads_for_its_gpus_change_neither_the_object_nor_its_key(make):
+    files = {"second/a.h": "#define ANSWER 3\n"}
+    threaded = make(files, slots=8)
+    assert threaded == make(files, plain=True)
+    assert make(files) == ("reused", threaded[1])
 
 
 @pytest.mark.parametrize(

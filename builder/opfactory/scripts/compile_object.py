@@ -41,8 +41,12 @@ def main(step_file: str) -> int:
     variables: dict[str, str] = {}
     if os.access(CCACHE, os.X_OK):
         command, variables = _through_ccache(step, command)
+    gpus = set(re.findall(r"arch=(compute_\w+)", " ".join(step["command"])))
+    spare = _spare_slots(len(gpus) - 1)
     # Another cell may be compiling the same, and then it is in the cache in a moment.
-    with _locked(Path(os.environ.get(TURNS, "."), step["name"])), _slot():
+    with _locked(Path(os.environ.get(TURNS, "."), step["name"])), _slot(), spare as more:
+        if more:  # It gives the same object, so ccache must not see it.
+            variables["NVCC_APPEND_FLAGS"] = f"--threads={1 + more}"
         result = subprocess.run(
             command,
             env={**os.environ, **variables},
@@ -117,7 +121,7 @@ def _locked(path: Path, wait: bool = True) -> Iterator[None]:
 @contextlib.contextmanager
 def _slot() -> Iterator[None]:
     """Wait for one of the run's slots. After a compiler was killed for memory, take them all."""
-    slots = sorted(Path(os.environ[TURNS]).glob(f"{SLOT}*")) if TURNS in os.environ else []
+    slots = _slots()
     with contextlib.ExitStack() as held:
         if "OPFACTORY_ALONE" in os.environ:
             for slot in slots:
@@ -126,6 +130,23 @@ def _slot() -> Iterator[None]:
             while slots and not any(_take(held, slot) for slot in slots):
                 time.sleep(0.1)
         yield
+
+
+@contextlib.contextmanager
+def _spare_slots(wanted: int) -> Iterator[int]:
+    """Take up to that many more, so that nvcc can compile for its GPUs side by side.
+
+    They stay taken until the slowest GPU is done. So half of the slots are never taken this way.
+    """
+    slots, taken = _slots(), 0
+    with contextlib.ExitStack() as held:
+        for slot in slots[len(slots) // 2 + 1 :]:
+            taken += taken < wanted and _take(held, slot)
+        yield taken
+
+
+def _slots() -> list[Path]:
+    return sorted(Path(os.environ[TURNS]).glob(f"{SLOT}*")) if TURNS in os.environ else []
 
 
 def _take(held: contextlib.ExitStack, slot: Path) -> bool:

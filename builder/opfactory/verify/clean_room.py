@@ -15,7 +15,7 @@ from ..system.process import bare_environment
 
 
 def make(job: Job, environment: PythonEnvironment, folder: Path, *wheels: Path) -> Path:
-    """Return its Python."""
+    """Return its Python. One of ``wheels`` may be a folder into which some were unpacked."""
     job.log.run(
         "making an environment",
         [environment.python, "-m", "venv", "--without-pip", folder / "env"],
@@ -27,5 +27,7 @@ def make(job: Job, environment: PythonEnvironment, folder: Path, *wheels: Path) 
     # Older releases of DeepSpeed run df at import, and this folder is all of PATH.
     if df := shutil.which("df", path=os.defpath):
         python.with_name("df").symlink_to(df)
-    pip.unpack([write_loader_wheel(folder, loader_version), *wheels], site)
+    pip.unpack([write_loader_wheel(folder, loader_version), *filter(Path.is_file, wheels)], site)
+    for number, unpacked in enumerate(filter(Path.is_dir, wheels)):
+        (site / f"unpacked-{number}.pth").write_bytes(bytes(unpacked))
     return python

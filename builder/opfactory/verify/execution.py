@@ -44,12 +44,21 @@ class CheckResult:
 
 
 def on_this_cpu(
-    job: Job, wheel: OpenWheel, environment: PythonEnvironment, image: Image | None
+    job: Job,
+    wheel: OpenWheel,
+    environment: PythonEnvironment,
+    image: Image | None,
+    unpacked: Path | None = None,
 ) -> list[CheckResult]:
-    """Where there is no DeepSpeed, only the best file of each CPU op runs."""
+    """Where there is no DeepSpeed, only the best file of each CPU op runs.
+
+    ``unpacked`` is a folder with the wheel's files, which many environments can share.
+    """
     is_foreign = wheel.manifest.target.arch != host_arch()
     with job.cache.scratch() as scratch:
-        python = clean_room.make(job, environment, scratch, *wheel.paths)
+        python = clean_room.make(
+            job, environment, scratch, *([unpacked] if unpacked else wheel.paths)
+        )
         variables = bare_environment(scratch, python.parent) | environment.variables
         passed = gpus.variables_for(wheel.manifest)
         command = [str(python), *_SELFTEST, *([] if environment.source else ["--best-only"])]

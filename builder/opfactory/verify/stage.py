@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from ..backends.engine import Image
 from ..cache import digest
 from ..job import Job
+from ..provision import pip
 from ..provision.environments import PythonEnvironment
 from ..system.resources import parallel_compiles
 from ..system.threads import map_in_parallel
@@ -32,9 +34,11 @@ def verify(
     of_linkage = linkage.problems(wheel, first.libraries if may_link_torch else (), job.cache.root)
     wheel.reject([*of_linkage, *device_code.problems(job, wheel)])
 
-    def run(environment: PythonEnvironment, image: Image | None = None) -> list[CheckResult]:
+    def run(
+        environment: PythonEnvironment, image: Image | None, unpacked: Path | None = None
+    ) -> list[CheckResult]:
         named = replace(job, progress=lambda text: job.progress(f"{text} (with {environment})"))
-        found = execution.on_this_cpu(named if others else job, wheel, environment, image)
+        found = execution.on_this_cpu(named if others else job, wheel, environment, image, unpacked)
         where = f"with {environment}, " if others else ""
         problems = _problems(wheel, environment, found)
         wheel.reject((where + problem for problem in problems), _broken(found))
@@ -49,15 +53,17 @@ def verify(
         code = execution.all_that_runs(wheel, environment.release, with_sources=True)
         return digest([here, code, environment.identity, source and source.sha256])
 
-    def run_once(other: PythonEnvironment) -> list[CheckResult]:
+    def run_once(unpacked: Path, other: PythonEnvironment) -> list[CheckResult]:
         note = f"these ops have passed with {other} before"
-        found = execution.remembered(job, key_of(other), partial(run, other), note)
+        found = execution.remembered(job, key_of(other), partial(run, other, None, unpacked), note)
         return found if other.source else []
 
     if others and first.identity:  # The next revision may have a newer release before it.
         execution.remember(job, key_of(first), results)
-    for found in map_in_parallel(run_once, others, parallel_compiles()):
-        results += found
+    with job.cache.scratch() as unpacked:
+        pip.unpack(wheel.paths if others else [], unpacked)
+        for found in map_in_parallel(partial(run_once, unpacked), others, parallel_compiles()):
+            results += found
     emulated = execution.on_older_cpus(job, wheel, first, results)
     wheel.reject(failures(emulated), _broken(emulated))
     return _summary(wheel, [*results, *emulated])

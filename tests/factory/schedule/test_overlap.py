@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from opfactory.project.gencode import flags_for
 from opfactory.schedule import overlap
 from opfactory.scripts import compile_object
 from support import tools
@@ -77,6 +78,19 @@ def test_all_cells_together_run_no_more_compiles_than_one_would(job, tmp_path, m
     marks = list(map(int, (tmp_path / "marks").read_text().split()))
     assert len(marks) == 12
     assert max(itertools.accumulate(marks)) <= 2
+
+
+@pytest.mark.parametrize(("jobs", "flag"), [(2, ""), (6, "--threads=3"), (64, "--threads=4")])
+def test_nvcc_gets_a_thread_for_each_gpu_from_spare_slots(job, tmp_path, monkeypatch, jobs, flag):
+    monkeypatch.setenv("OPFACTORY_JOBS", str(jobs))
+    gpus = flags_for(["7.0", "8.0", "9.0", "12.0+PTX"])
+    compiler = ["sh", "-c", 'printf %s "$NVCC_APPEND_FLAGS" > flags', *gpus]
+    step = {"output": "a.o", "name": "a", "label": "a", "key": "", "command": compiler}
+    (tmp_path / "step.json").write_text(json.dumps(step))
+    with overlap.taking_turns(job) as shared:
+        command = [sys.executable, compile_object.__file__, "step.json"]
+        tools.run(*command, cwd=tmp_path, env={compile_object.TURNS: shared.turns})
+    assert (tmp_path / "flags").read_text() == flag
 
 
 def test_neighbouring_releases_are_not_built_at_once(monkeypatch):
