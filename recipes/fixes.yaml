@@ -97,6 +97,11 @@ fixes:
   - ops: [fp_quantizer]
     overrule: true
 
+  # Its kernels declare a template's parameter again, which every nvcc refuses.
+  - ops: [fp_quantizer]
+    deepspeed: ">=0.19,<0.20"
+    unavailable: in DeepSpeed 0.19 its source does not compile
+
   # Its kernels use AVX-512, with no check at run time. DeepSpeed falls back to gloo without the op.
   - ops: [deepspeed_shm_comm]
     deepspeed: "<0.19.8"

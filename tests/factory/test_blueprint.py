@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ from opfactory import matrix
 from opfactory.blueprint import inputs_given, resolve
 from opfactory.cell import InstalledTorch, Release
 from opfactory.index import changes
+from support import tiny
 
 
 @pytest.fixture
@@ -42,6 +44,13 @@ def test_a_set_that_was_published_without_the_old_evoformer_is_not_built_again(j
     assert inputs_given(job, now, {"ops": held, "sets": ["training"]}) == now.inputs
     named = resolve(job, replace(cell, named_ops=("evoformer_attn",)))
     assert inputs_given(job, named, {"ops": held}) == named.inputs
+
+
+def test_an_op_that_one_release_cannot_compile_stays_for_the_others(job, tmp_path):
+    keys = {"deepspeed": ["0.18.9", "0.19.6", "0.20.4"], "python": "any", "torch": "any"}
+    (tmp_path / "matrix.yaml").write_text(json.dumps(keys | {"cuda": "12.8", "ops": "all"}))
+    parts = resolve(job, tiny.cell_of(job, tmp_path)).parts
+    assert ["fp_quantizer" in part.cell.ops for part in parts] == [True, False, True]
 
 
 def test_an_older_gcc_is_only_for_the_cells_that_need_it_and_outdates_no_wheel(job, recipes):

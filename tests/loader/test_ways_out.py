@@ -135,7 +135,7 @@ def test_an_op_that_cannot_be_built_is_compiled_unless_it_would_clash(bare, port
 def test_it_steps_aside_for_just_what_the_recipes_cannot_build(recipes, monkeypatch):
     monkeypatch.setattr(gpu, "candidates", list)
     stacks = itertools.product(
-        ("0.15.4", "0.17.1", "0.17.2", "0.20.4"),
+        ("0.15.4", "0.17.1", "0.17.2", "0.19.0", "0.19.9", "0.20.4"),
         ("2.5.1", "2.6.0", "2.7.0", "2.8.0"),
         ("11.8", "12.6"),
         ("x86_64", "aarch64"),

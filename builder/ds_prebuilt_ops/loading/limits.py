@@ -80,6 +80,8 @@ def _unbuildable(name: str, machine: str, torch: tuple[int, ...], release: tuple
         return "it needs Intel's oneCCL"
     if name == "sparse_attn":
         return "it needs torch 1"
+    if name == "fp_quantizer" and release[:2] == (0, 19):
+        return "in DeepSpeed 0.19 its source does not compile"
     if name == "gds" and torch < (2, 7):
         return "it needs cuFile, which comes with torch only from 2.7 on"
     if name == "dc" and torch < (2, 6):

@@ -81,7 +81,9 @@ def _part(
 ) -> Part | None:
     recipe, stack, release = recipes.portable, built_on(recipes, target), origin.version
     fork = origin if isinstance(origin, Source) else None
-    offered = matrix.portable_ops_of(release, whole.ops, recipes, whole.flavour.is_cuda)
+    there = whole.axes | {"torch": recipe.torch}
+    available = [op for op in whole.ops if not recipes.fix(op, release, there).unavailable]
+    offered = matrix.portable_ops_of(release, available, recipes, whole.flavour.is_cuda)
     ops = tuple(sorted({name for names in offered.values() for name in names}))
     if not ops:
         return None

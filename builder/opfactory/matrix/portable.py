@@ -109,10 +109,12 @@ def _cell(parts: list[Combination], recipes: Recipes) -> tuple[PortableCell, dic
         recipe = recipes.ops.ops.get(name)
         if not (recipe and recipe.portable):
             return "only exact wheels have it"
-        if unavailable := [fix.unavailable for fix in fixes(name) if fix.unavailable]:
-            return unavailable[0]
-        if any(ops_of(release, [name], recipes, cuda != CPU) for release in releases):
+        reasons = [fix.unavailable for fix in fixes(name)]
+        able = (release for release, why in zip(releases, reasons, strict=True) if not why)
+        if any(ops_of(release, [name], recipes, cuda != CPU) for release in able):
             return ""
+        if any(reasons):
+            return next(filter(None, reasons))
         if any(map(recipe.accelerators, releases)):
             return "it is for GPUs, and this wheel was built with `cuda: cpu`"
         return "none of these releases has it"
