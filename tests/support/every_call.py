@@ -213,6 +213,11 @@ def async_io(op):
         yield op.aio_write(locked.mul_(2), path, 1 << 16, 8, False, False, False)
         yield handle.read(locked.zero_(), path, False), locked
         yield handle.write(locked, path, False), handle.free_cpu_locked_tensor(locked)
+    if hasattr(op, "has_fast_crc32") and op.has_fast_crc32():  # From DeepSpeed 0.20.4 on.
+        data = (torch.arange(5000) % 251).to(torch.uint8)
+        copy = torch.zeros_like(data)
+        yield op.crc32(data, 0), op.copy_crc32(copy, data, 7, True), copy
+        refused(op.crc32, data[::2], 0)
 
 
 # The GPU ops run on the runtime in cudart.cpp, so their data is what they launch.
