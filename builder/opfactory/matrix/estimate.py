@@ -14,7 +14,9 @@ from ..cell import PlannedCell, PortableCell
 _CPU_CELL, _CPU_OPS = 1730, 7
 _CUDA_CELL, _CUDA_OPS = 2100, 11
 _EACH_GPU_ARCH = 74
-_PORTABLE_CELL, _PORTABLE_RELEASE = 130, 160  # Between one release for one GPU, and all for all.
+_PORTABLE_CELL, _PORTABLE_RELEASE = 150, 85
+# A portable cell's device code, for one GPU. Releases share most of it.
+_DEVICE_CODE_OF_AN_OP, _OF_THE_EVOFORMER, _RELEASES_FOR_EACH_VERSION = 10, 430, 28
 _USUAL_GPU_ARCHS = 6
 # Gigabytes. NVIDIA's libraries and the toolkit are stored once for all Pythons.
 _CPU_TORCH, _CUDA_TORCH, _NVIDIA_LIBRARIES, _TOOLCHAIN = 0.8, 2.0, 3.5, 1.5
@@ -32,7 +34,11 @@ def estimate(cells: Sequence[PlannedCell]) -> Estimate:
         stack = (cell.deepspeed, cell.torch, cell.cuda, cell.arch)
         gpus = _USUAL_GPU_ARCHS if "auto" in cell.gpu_arch else len(cell.gpu_arch)
         if isinstance(cell, PortableCell):
-            seconds += _PORTABLE_CELL + _PORTABLE_RELEASE * len((*cell.releases, *cell.forks))
+            releases = len((*cell.releases, *cell.forks))
+            code = _DEVICE_CODE_OF_AN_OP * len(cell.ops)
+            code += _OF_THE_EVOFORMER if "evoformer_attn" in cell.ops else 0
+            seconds += _PORTABLE_CELL + _PORTABLE_RELEASE * releases
+            seconds += code * gpus * (1 + releases / _RELEASES_FOR_EACH_VERSION)
         elif cell.flavour.is_cpu:
             seconds += _CPU_CELL * len(cell.ops) / _CPU_OPS
         else:
