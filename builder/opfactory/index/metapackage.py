@@ -20,6 +20,7 @@ from ..ds_prebuilt_ops.spec.requires import PortableOffer
 from ..ds_prebuilt_ops.spec.wheelfile import dist_info, write_wheel
 from ..errors import FactoryError
 from .interface import ConflictError, Index
+from .record import Binary
 
 ANY_REVISION = 1
 """The serial number of the metapackage that goes with any portable wheel, such as a pinned one."""
@@ -33,10 +34,11 @@ _FILENAME = re.compile(
 
 
 def offers_of(index: Index) -> list[PortableOffer]:
-    return [
-        PortableOffer(binary.target.arch, binary.revision, binary.served_in_full)
-        for binary in index.newest_portable()
-    ]
+    return list(map(_offer, index.newest_portable()))
+
+
+def _offer(binary: Binary) -> PortableOffer:
+    return PortableOffer(binary.target.arch, binary.revision, binary.served_in_full)
 
 
 def serials(filenames: Iterable[str], loader: str, suffix: str = "") -> list[int]:
@@ -71,18 +73,18 @@ def _due(index: Index) -> tuple[str, int, list[str]] | None:
     """Return the loader, serial number and requirements of the next one, if one is needed."""
     # In this order, whoever wins the next serial number has seen what its predecessor saw.
     filenames = index.loader_files()
-    offers, loader = offers_of(index), _newest_loader(filenames)
-    if numbers(loader) < FIRST_LOADER or not (offers or index.serves(PORTABLE)):
+    binaries, loader = index.newest_portable(), _newest_loader(filenames)
+    if numbers(loader) < FIRST_LOADER or not (binaries or index.serves(PORTABLE)):
         return None
     own = serials(filenames, loader, ".whl")
     if ANY_REVISION not in own:
         return loader, ANY_REVISION, [requires.on_linux(PORTABLE), requires.deepspeed(())]
-    if not offers:
+    if not binaries:
         return None
     newest = _unpack(index.read(_filename(loader, max(own))))
     metadata = newest[f"{dist_info(LOADER, f'{loader}.post{max(own)}')}/METADATA"]
-    wanted = requires.of_metapackage(offers)
-    for binary in index.newest_portable():  # A lock reads only one of a revision's wheels.
+    wanted = requires.of_metapackage(list(map(_offer, binaries)))
+    for binary in binaries:  # A lock reads only one of a revision's wheels.
         wanted += requires.of_supplements(binary.target.arch, binary.supplements)
     if BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist") == wanted:
         return None

@@ -81,7 +81,9 @@ def test_the_index_outlives_each_run_and_pypi_gets_what_it_lacks(run, tmp_path, 
     with servers.in_thread(handler) as host:
         url = f"http://{host}/simple"
         firsts = [loader, f"{loader}.post0.tar.gz", f"{loader}.post1", f"{loader}.post2", "1"]
-        assert day(url, 1)[1][:-1] == firsts  # The last is a supplement, which revision 2 shares.
+        published = day(url, 1)[1]
+        (supplement,) = tmp_path.glob("dist/packages/*_supplement_*.whl")  # Revision 2 shares it.
+        assert published == [*firsts, supplement.name.split("-")[1]]
         assert day(url) == (0, [])
         assert day(url, 2) == (5, [f"{loader}.post3", "2"])
         assert day(url, YANK="2", REASON="-$(wrong)") == (3, [f"{loader}.post4"])
